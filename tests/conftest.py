@@ -1,0 +1,35 @@
+import os
+from importlib.resources import files
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("torchface", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("torchface")
+torch.set_num_threads(1)
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
+def device(request):
+    return torch.device(request.param)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def sample_path():
+    return Path(str(files("torchface") / "assets" / "astronaut.jpg"))
+
+
+@pytest.fixture(scope="session")
+def data():
+    if "TORCHFACE_DATA" not in os.environ:
+        pytest.skip("TORCHFACE_DATA is not set")
+    return Path(os.environ["TORCHFACE_DATA"])

@@ -1,0 +1,23 @@
+"""The error that bad input raises, and the shape check that most layers need."""
+
+from torch import Tensor
+
+
+class InputError(ValueError):
+    """A file or an argument cannot be used. The message names it and the cause."""
+
+
+def check_shape(name: str, tensor: Tensor, *shape: int | str) -> None:
+    """Raise unless `tensor` has this shape. A string stands for any size.
+
+    >>> import torch
+    >>> check_shape("points", torch.zeros(4, 3), "N", 2)
+    Traceback (most recent call last):
+    torchface.errors.InputError: points must have shape (N, 2), not (4, 3)
+    """
+    if not isinstance(tensor, Tensor):
+        raise InputError(f"{name} must be a tensor, not {type(tensor).__name__}")
+    if tensor.ndim != len(shape) or any(
+        not isinstance(want, str) and want != size for want, size in zip(shape, tensor.shape, strict=True)
+    ):
+        raise InputError(f"{name} must have shape ({', '.join(map(str, shape))}), not {tuple(tensor.shape)}")

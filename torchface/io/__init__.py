@@ -1,0 +1,1 @@
+"""Images, video, labels, checkpoints and result files."""

@@ -1,0 +1,1 @@
+"""Models of faces, and their results."""

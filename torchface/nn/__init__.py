@@ -1,0 +1,1 @@
+"""Layers that know nothing of faces."""
