@@ -1,0 +1,125 @@
+"""Grey image pyramids, from which any patch is read without aliasing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from torchface.nn.affine import scale_of
+from torchface.nn.precision import widen
+
+LEVELS = 8
+_SMALLEST = 1 << LEVELS
+_WHITE = 255 * 32  # of a uint8 image's int16 levels: the sum of four pixels still fits
+
+
+def _luma(images: Tensor) -> Tensor:
+    """`(B, C, H, W)` to `(B, H, W)`, 32 times as bright. Integers stay integers."""
+    convert = widen if images.is_floating_point() else Tensor.short
+    if images.shape[1] == 1:
+        return convert(images[:, 0]) * 32
+    red, green, blue = images.unbind(1)
+    return (convert(red) * 10).add_(convert(green), alpha=19).add_(convert(blue), alpha=3)
+
+
+def _halve(grey: Tensor) -> Tensor:
+    rows = grey[:, :-1:2] + grey[:, 1::2]
+    total = rows[..., :-1:2] + rows[..., 1::2]
+    return total * 0.25 if total.is_floating_point() else total >> 2
+
+
+def _levels(images: Tensor) -> list[Tensor]:
+    grey = _luma(images)
+    for dim in (1, 2):
+        size = grey.shape[dim]
+        if not isinstance(size, int) or size < _SMALLEST:  # repeat the edge, so that every level has 2×2 pixels
+            repeated = torch.arange(torch.sym_max(size, _SMALLEST), device=grey.device).clamp_max(size - 1)
+            grey = grey.index_select(dim, repeated)
+    levels = [grey]
+    for _ in range(LEVELS - 1):
+        levels.append(_halve(levels[-1]))
+    return levels
+
+
+@dataclass(frozen=True)
+class Pyramid:
+    """Images of any sizes at full, half, quarter... resolution, end to end in one vector.
+
+    uint8 images are held as integers, and only the pixels that are read become floats. Gradients reach float
+    images and the places read. Past the border, the edge repeats.
+
+    >>> pyramid = Pyramid.build([torch.full((2, 3, 480, 640), 255, dtype=torch.uint8)])
+    >>> matrix = torch.tensor([[[300.0, 0.0, 320.0], [0.0, 300.0, 240.0]]])
+    >>> pyramid.crop(torch.tensor([1]), matrix, 2)
+    tensor([[[[1., 1.],
+              [1., 1.]]]])
+    """
+
+    pixels: Tensor
+    """(T,)"""
+    table: Tensor
+    """(B, LEVELS, 3): each level's start in `pixels`, width and height."""
+    white: float
+    """The value in `pixels` that reads as 1."""
+
+    @classmethod
+    def build(cls, batches: Sequence[Tensor]) -> Self:
+        """From batches `(B, 1 or 3, H, W)`, all uint8 or all float in 0..1. Images are numbered through the batches."""
+        parts, tables, start = [], [], 0
+        for images in batches:
+            levels = _levels(images)
+            count, height, width = levels[0].shape
+            steps = 2 ** torch.arange(LEVELS, device=images.device)
+            widths, heights = torch.full_like(steps, width) // steps, torch.full_like(steps, height) // steps
+            areas = widths * heights
+            starts = start + count * (areas.cumsum(0) - areas) + torch.arange(count, device=steps.device)[:, None] * areas
+            tables.append(torch.stack(torch.broadcast_tensors(starts, widths, heights), 2))
+            parts += [level.flatten() for level in levels]
+            start += sum(level.numel() for level in levels)
+        return cls(torch.cat(parts), torch.cat(tables), 32 if parts[0].is_floating_point() else _WHITE)
+
+    def sample(self, index: Tensor, x: Tensor, y: Tensor, step: Tensor) -> Tensor:
+        """Read images `index` `(N,)` at `x`, `y`, which broadcast to `(N, H, W)`, into `(N, 1, H, W)`.
+
+        `step` `(N,)` is the distance between neighbouring samples, which picks the level.
+        """
+        place, shrink = self._level(index, step)
+        return self._read(place, (x + 0.5) * shrink - 0.5, (y + 0.5) * shrink - 0.5)
+
+    def crop(self, index: Tensor, matrix: Tensor, size: int) -> Tensor:
+        """Crops `(N, 1, size, size)`. `matrix` `(N, 2, 3)` maps the square from -0.5 to 0.5 into image `index`."""
+        matrix = matrix.nan_to_num(0.0, 0.0, 0.0)
+        place, shrink = self._level(index, scale_of(matrix.detach()) / size)
+        ticks = (torch.arange(size, device=matrix.device, dtype=matrix.dtype) + 0.5) / size - 0.5
+        across, down, origin = (matrix * shrink)[..., None, None].unbind(2)
+        x, y = (across * ticks + (down * ticks[:, None] + (origin + (0.5 * shrink[:, None] - 0.5)))).unbind(1)
+        return self._read(place, x, y)
+
+    def _level(self, index: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
+        level = step.clamp(1, 2 ** (LEVELS - 1)).log2().round()
+        place = self.table.flatten(0, 1).index_select(0, index * LEVELS + level.long())
+        return place, (0.5**level)[:, None, None]
+
+    def _read(self, place: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        length = self.pixels.shape[0]
+        whole = torch.int32 if isinstance(length, int) and length < 2**31 else torch.int64
+        start, width, height = place.to(whole)[..., None, None].unbind(1)
+        x, y = x.clamp_min(0).minimum(width - 1.001), y.clamp_min(0).minimum(height - 1.001)
+        left, top = x.floor(), y.floor()
+        upper = torch.addcmul(start, top.to(whole), width) + left.to(whole)
+        across, down = x - left, y - top
+
+        def row(at: Tensor) -> Tensor:
+            flat = at.flatten().to(self.pixels.device)  # a training set may be too large for the device
+            near, far = (pixels.index_select(0, flat).to(x).view(at.shape) for pixels in (self.pixels, self.pixels[1:]))
+            return near.lerp(far, across)
+
+        return (row(upper).lerp(row(upper + width), down) / self.white)[:, None]
+
+
+def standardize(crops: Tensor) -> Tensor:
+    """Give each crop in `(N, 1, H, W)` zero mean and, unless it is nearly flat, unit spread."""
+    return F.layer_norm(crops, crops.shape[1:], eps=1e-5)
