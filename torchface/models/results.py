@@ -1,12 +1,21 @@
 """What the models return: named tensors with one row a face."""
 
 import ast
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
+from torchvision import tv_tensors
+
+from torchface.errors import InputError
+from torchface.models.pose import yaw_and_pitch
+from torchface.points import CORE_13, IBUG_68, PUPILS, indices
+
+LAYOUTS = {5: (*PUPILS, "nose_tip", "right_mouth_corner", "left_mouth_corner"), 13: CORE_13, 68: IBUG_68}
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +35,12 @@ class Rows:
             rows = [int(rows)]
         return replace(self, **{name: value[rows] for name, value in self._tensors().items()})
 
+    @classmethod
+    def cat(cls, parts: Sequence[Self]) -> Self:
+        """One or more results end to end. `image_index` is left as it is."""
+        joined = {name: torch.cat([getattr(part, name) for part in parts]) for name in parts[0]._tensors()}
+        return replace(parts[0], **joined)
+
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """As `Tensor.to`, except that masks and indices keep their dtype."""
 
@@ -36,6 +51,13 @@ class Rows:
             return value.to(device, non_blocking=kwargs.get("non_blocking", False))
 
         return replace(self, **{name: move(value) for name, value in self._tensors().items()})
+
+    def numpy(self) -> dict[str, np.ndarray]:
+        """Each tensor as an array on the host, by its field's name."""
+        return {
+            name: (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+            for name, value in self._tensors().items()
+        }
 
 
 def register_pytree(cls: type[Rows]) -> None:
@@ -73,6 +95,13 @@ class Detections(Rows):
     image_index: Tensor
     """(N,) int64: the face's image in the batch."""
 
+    def to_bounding_boxes(self, size: tuple[int, int]) -> tv_tensors.BoundingBoxes:
+        """The boxes for torchvision's transforms, on an image of `size` (height, width).
+
+        torchvision puts a pixel's centre at the half, so these are 0.5 more than `boxes`.
+        """
+        return tv_tensors.BoundingBoxes(self.boxes + 0.5, format="XYXY", canvas_size=tuple(size), clamping_mode=None)
+
 
 @dataclass(frozen=True, eq=False)
 class Faces(Detections):
@@ -89,6 +118,39 @@ class Faces(Detections):
     """(N, K, h, w) GLVQ confidence in [-1, 1], if the call asked for `maps=True`."""
     map_matrix: Tensor | None = None
     """(N, 2, 3) from a map's cell x, y to the input's pixels, beside `maps`."""
+
+    def point(self, name: str) -> Tensor:
+        """(N, 2): one point of every face."""
+        return self.points[:, indices(self.names, [name])[0]]
+
+    def subset(self, layout: int | Sequence[str]) -> Self:
+        """The same faces with some of their points: the 5-, 13- or 68-point layout, or any names in any order."""
+        if isinstance(layout, int) and layout not in LAYOUTS:
+            raise InputError(f"there is no {layout}-point layout; choose from {list(LAYOUTS)}, or give names")
+        names = LAYOUTS[layout] if isinstance(layout, int) else (layout,) if isinstance(layout, str) else tuple(layout)
+        columns = indices(self.names, names)
+        return replace(
+            self,
+            points=self.points[:, columns],
+            confidence=self.confidence[:, columns],
+            inliers=self.inliers[:, columns],
+            names=names,
+            maps=None if self.maps is None else self.maps[:, columns],
+        )
+
+    @property
+    def yaw(self) -> Tensor:
+        """(N,) degrees, estimated from the points: positive when the face turns to the picture's right."""
+        return yaw_and_pitch(self.points, self.names)[0]
+
+    @property
+    def pitch(self) -> Tensor:
+        """(N,) degrees, estimated from the points: positive when the face looks up."""
+        return yaw_and_pitch(self.points, self.names)[1]
+
+    def to_keypoints(self, size: tuple[int, int]) -> tv_tensors.KeyPoints:
+        """The (N, K, 2) points for torchvision's transforms, on an image of `size` (height, width)."""
+        return tv_tensors.KeyPoints(self.points, canvas_size=tuple(size))
 
 
 register_pytree(Detections)
