@@ -1,1 +1,14 @@
 """Faces, landmarks and contours in PyTorch."""
+
+from pathlib import Path
+
+from torchface import nn
+from torchface.draw import draw_faces
+from torchface.errors import InputError
+from torchface.io.images import as_image, read_image, write_image
+from torchface.models.detector import Detector
+from torchface.models.landmarker import Landmarker
+from torchface.models.results import Detections, Faces
+
+SAMPLE = Path(__file__).parent / "assets" / "astronaut.jpg"
+"""A public-domain portrait by NASA."""

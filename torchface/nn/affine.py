@@ -54,7 +54,9 @@ def angle_of(matrix: Tensor) -> Tensor:
 def bounds(points: Tensor) -> Tensor:
     """The xyxy box `(B, 4)` round `points` `(B, K, 2)`, passing over NaN."""
     missing = points.isnan()
-    return torch.cat([points.masked_fill(missing, torch.inf).amin(1), points.masked_fill(missing, -torch.inf).amax(1)], 1)
+    return torch.cat(
+        [points.masked_fill(missing, torch.inf).amin(1), points.masked_fill(missing, -torch.inf).amax(1)], 1
+    )
 
 
 def fit_box(points: Tensor) -> Tensor:

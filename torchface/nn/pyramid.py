@@ -75,7 +75,9 @@ class Pyramid:
             steps = 2 ** torch.arange(LEVELS, device=images.device)
             widths, heights = torch.full_like(steps, width) // steps, torch.full_like(steps, height) // steps
             areas = widths * heights
-            starts = start + count * (areas.cumsum(0) - areas) + torch.arange(count, device=steps.device)[:, None] * areas
+            starts = (
+                start + count * (areas.cumsum(0) - areas) + torch.arange(count, device=steps.device)[:, None] * areas
+            )
             tables.append(torch.stack(torch.broadcast_tensors(starts, widths, heights), 2))
             parts += [level.flatten() for level in levels]
             start += sum(level.numel() for level in levels)
@@ -97,6 +99,18 @@ class Pyramid:
         across, down, origin = (matrix * shrink)[..., None, None].unbind(2)
         x, y = (across * ticks + (down * ticks[:, None] + (origin + (0.5 * shrink[:, None] - 0.5)))).unbind(1)
         return self._read(place, x, y)
+
+    def shrink(self, index: Tensor, rows: int, columns: int, step: Tensor, level: int | None = None) -> Tensor:
+        """Images `index` `(N,)`, `step` times smaller, as `(N, 1, rows, columns)`.
+
+        Where `step` is known to be `2 ** level`, the pixels need no interpolation.
+        """
+        x, y = (torch.arange(size, device=index.device) for size in (columns, rows))
+        if level is None:
+            return self.sample(index, (x + 0.5) * step - 0.5, (y[:, None] + 0.5) * step - 0.5, step.expand(index.shape))
+        start, width, height = self.table[:, level].index_select(0, index)[..., None, None].unbind(1)
+        at = start + y[:, None].minimum(height - 1) * width + x.minimum(width - 1)
+        return (self.pixels.index_select(0, at.flatten()).to(step.dtype) / self.white).view(-1, 1, rows, columns)
 
     def _level(self, index: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
         level = step.clamp(1, 2 ** (LEVELS - 1)).log2().round()

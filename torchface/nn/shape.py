@@ -92,7 +92,9 @@ class ShapeModel(nn.Module):
                 shape = _bend(shape, _pick(local, choice), score * fits, projection)
                 residuals = torch.linalg.vector_norm((local - shape[:, :, None]).detach(), dim=3)
                 terms = confidence.detach() + self.weight * torch.sigmoid(residuals / -self.length)
-                best, swap = torch.where((residuals < self.tolerance) & (confidence >= 0), terms, -1).max(2, keepdim=True)
+                best, swap = torch.where((residuals < self.tolerance) & (confidence >= 0), terms, -1).max(
+                    2, keepdim=True
+                )
                 fits, choice = best[..., 0] >= 0, torch.where(best >= 0, swap, choice)
                 score = confidence.gather(2, choice)[..., 0]
         shape = _bend(shape, _pick(local, choice), score * fits, projection)

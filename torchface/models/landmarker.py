@@ -1,0 +1,172 @@
+"""Photos in, landmarks out."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from torchface.errors import InputError, check_shape
+from torchface.io.checkpoint import Source, locate, read_checkpoint, shipped_names, write_checkpoint
+from torchface.models.candidates import CandidateFinder
+from torchface.models.detector import CHUNK_PIXELS, Detector
+from torchface.models.framer import Framer, box_frames
+from torchface.models.inputs import Boxes, Images, count_images, flat_boxes, image_chunks, on_host
+from torchface.models.results import Faces
+from torchface.models.settings import LandmarkerSettings, building
+from torchface.nn.affine import angle_of, compose, transform, zoom
+from torchface.nn.helmert import fit_helmert
+from torchface.nn.pyramid import Pyramid
+from torchface.nn.shape import ShapeModel
+
+CHUNK_FACES = 32
+"""On the host, more crops than this fall out of the cache."""
+
+
+class Landmarker(nn.Module):
+    """Find each face's landmarks: detector, crop, GLVQ confidence maps, candidates, shape search.
+
+    Args:
+        names: the K points.
+        detector: a detector's shipped name or path. Without one, a call needs boxes.
+        min_face, threshold: as for `Detector`.
+        value_range: black and white in float images.
+
+    >>> import torchface
+    >>> faces = Landmarker.pretrained()(torchface.read_image(torchface.SAMPLE))
+    >>> faces.points.shape
+    torch.Size([1, 70, 2])
+    """
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        settings: LandmarkerSettings | None = None,
+        *,
+        detector: Source | None = None,
+        min_face: float | None = None,
+        threshold: float | None = None,
+        value_range: tuple[float, float] = (0, 1),
+    ) -> None:
+        super().__init__()
+        if len(set(names)) != len(names) or len(names) < 2:
+            raise InputError(f"names must be two or more different names, not {list(names)}")
+        self.names, self.value_range = tuple(names), value_range
+        self.settings = settings = settings or LandmarkerSettings()
+        self.info: dict[str, Any] = {}
+        """Training data, terms and measured figures."""
+        self.framer = Framer() if settings.framer else None
+        self.finder = CandidateFinder(len(names), settings)
+        search = ("tolerance", "reach", "weight", "min_confidence", "rounds")
+        options = {name: getattr(settings, name) for name in search}
+        self.shape = ShapeModel(len(names), settings.modes, samples=24 if len(names) > 24 else None, **options)
+        self.detector_source = (
+            detector if detector is None or detector in shipped_names() else locate(detector).resolve()
+        )
+        self.detector = (
+            None if detector is None else Detector.pretrained(detector, min_face=min_face, threshold=threshold)
+        )
+
+    @classmethod
+    def pretrained(cls, source: Source = "default", **options: Any) -> Self:
+        """Load a shipped model or a checkpoint's path, frozen and in eval mode. `options` are the constructor's."""
+        checkpoint = read_checkpoint(source, "landmarker")
+        with building(checkpoint):
+            names, detector, info = (checkpoint.description[key] for key in ("names", "detector", "info"))
+            settings = LandmarkerSettings(**checkpoint.description["settings"])
+        if detector is not None and detector not in shipped_names():
+            detector = checkpoint.path.parent / detector
+        with torch.random.fork_rng(devices=[]):
+            model = cls(names, settings, **({"detector": detector} | options))
+        if model.detector is not None:
+            checkpoint.tensors.update(model.detector.state_dict(prefix="detector."))
+        checkpoint.load_into(model)
+        model.info = info
+        return model.requires_grad_(False).eval()
+
+    def save(self, path: Source) -> None:
+        """Write a checkpoint. It names the detector, by a path from the checkpoint's folder if it is not shipped."""
+        detector = self.detector_source
+        if isinstance(detector, Path):
+            detector = "./" + Path(os.path.relpath(detector, Path(path).resolve().parent)).as_posix()
+        description = {"names": self.names, "settings": asdict(self.settings), "detector": detector, "info": self.info}
+        tensors = {name: value for name, value in self.state_dict().items() if not name.startswith("detector.")}
+        write_checkpoint(path, "landmarker", description, tensors)
+
+    def forward(
+        self,
+        images: Images,
+        boxes: Boxes | None = None,
+        *,
+        image_index: Tensor | None = None,
+        roll: Tensor | float | None = None,
+        maps: bool = False,
+    ) -> Faces:
+        """`images` is `(C, H, W)`, `(B, C, H, W)` or a list of `(C, H, W)`; uint8 or float; grey or RGB.
+
+        Args:
+            boxes: xyxy, from any detector: an `(n, 4)` tensor for each image, or `(B, 4)`, or `(N, 4)` with
+                `image_index`. Rows keep their order.
+            roll: degrees, for each box or for all. Without it, faces in given boxes are within 45° of upright.
+            maps: also return the confidence maps.
+        """
+        if boxes is None and self.detector is None:
+            raise InputError("this model has no detector, so the call needs boxes")
+        if boxes is None and (image_index is not None or roll is not None):
+            raise InputError("image_index and roll describe boxes, but no boxes were given")
+        count, first, given = 0, 0, None
+        parts: list[tuple[Tensor, ...]] = []
+        order = []
+        for chunk in image_chunks(images, self.value_range, CHUNK_PIXELS):
+            chunk = chunk or [self.shape.mean.new_zeros(0, 1, 1, 1)]
+            pyramid, count = Pyramid.build(chunk), sum(count_images(batch) for batch in chunk)
+            if boxes is None:
+                assert self.detector is not None
+                found = self.detector.search(pyramid, chunk)
+                rows = [found.boxes, found.scores, found.roll, found.image_index + first]
+            else:
+                rows = given = given or _given(boxes, image_index, roll, count_images(images), chunk[0].device)
+                if on_host(chunk[0]) and count < count_images(images):
+                    order.append(((given[3] >= first) & (given[3] < first + count)).nonzero()[:, 0])
+                    rows = [column[order[-1]] for column in given]
+            for part in zip(*(row.split(CHUNK_FACES) for row in rows), strict=True) if on_host(rows[0]) else [rows]:
+                frames = box_frames(part[0], part[2])
+                parts.append((part[0], part[1], part[3], *self.locate(pyramid, part[3] - first, frames, maps)))
+            first += count
+        columns = [torch.cat(column) for column in zip(*parts, strict=True)] if len(parts) > 1 else list(parts[0])
+        if order:
+            columns = [column[torch.cat(order).argsort()] for column in columns]
+        found_boxes, scores, index, angle, points, confidence, inliers, *extra = columns
+        return Faces(found_boxes, scores, angle, index, points, confidence, inliers, self.names, *extra)
+
+    def locate(self, pyramid: Pyramid, index: Tensor, frames: Tensor, maps: bool = False) -> tuple[Tensor, ...]:
+        """Roll, points, confidence and inliers, then maps and their matrices if asked, for rough frames `(N, 2, 3)`."""
+        frames = frames.to(torch.promote_types(self.shape.mean.dtype, torch.float32))
+        if self.framer is not None:
+            frames = self.framer(pyramid, index, frames)
+        dense = self.finder(pyramid.crop(index, zoom(frames, self.settings.margin), self.settings.crop))
+        fit = self.shape(*self.finder.candidates(dense))
+        points = transform(frames, fit.points)
+        roll = angle_of(fit_helmert(self.shape.mean.expand_as(points), points))
+        if not maps:
+            return roll, points, fit.confidence, fit.inliers
+        from_cells = torch.eye(2, 3, device=frames.device, dtype=frames.dtype) * self.finder.pitch
+        from_cells[:, 2] = self.finder.ticks(dense.confidence)[0]
+        return roll, points, fit.confidence, fit.inliers, dense.confidence, compose(frames, from_cells[None])
+
+
+def _given(
+    boxes: Boxes, image_index: Tensor | None, roll: Tensor | float | None, count: int, device: torch.device
+) -> list[Tensor]:
+    """Boxes, scores, roll and image numbers, as a detector would give them."""
+    boxes, image_index = flat_boxes(boxes, image_index, count, device)
+    scores = torch.ones_like(boxes[:, 0])
+    if isinstance(roll, Tensor) and roll.ndim:
+        check_shape("roll", roll, boxes.shape[0])
+    roll = scores * (roll.to(scores) if isinstance(roll, Tensor) else roll or 0)
+    if on_host(roll) and not roll.isfinite().all():
+        raise InputError("roll has NaN or infinite values")
+    return [boxes, scores, roll, image_index]

@@ -1,0 +1,16 @@
+"""Train landmarkers and detectors on your own labels."""
+
+from torchface.models.settings import PAPER, DetectorSettings, LandmarkerSettings
+from torchface.train.detection import train_detector
+from torchface.train.landmarks import train_landmarker
+from torchface.train.options import LabelledSet, Options
+
+__all__ = [
+    "PAPER",
+    "DetectorSettings",
+    "LabelledSet",
+    "LandmarkerSettings",
+    "Options",
+    "train_detector",
+    "train_landmarker",
+]

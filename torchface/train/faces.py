@@ -1,0 +1,112 @@
+"""Labelled objects, and random views of them with their points."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchface.nn.affine import compose, invert, transform
+from torchface.nn.pyramid import Pyramid
+from torchface.train.augment import Patch, Random, clutter, cover, read, relight, similarity, stretch, ticks
+
+
+class Jitter(NamedTuple):
+    """Standard deviations of how a view misses its frame. One view in six misses by twice as much."""
+
+    shift: float
+    log_size: float
+    degrees: float
+    any_roll: float = 0.0
+    """The share of views at any roll."""
+
+
+class Views(NamedTuple):
+    crops: Tensor
+    """(N, 1, n, n)"""
+    points: Tensor
+    """(N, K, 2) in the view's frame."""
+    known: Tensor
+    """(N, K): labelled, as against filled in by the shape model."""
+    covered: Tensor
+    """(N, K): under a pasted patch or outside the photo."""
+
+
+@dataclass(frozen=True)
+class Objects:
+    """N labelled objects in the photos of `pyramid`."""
+
+    pyramid: Pyramid
+    index: Tensor
+    sizes: Tensor
+    """(N, 2): the width and height of each one's photo."""
+    points: Tensor
+    known: Tensor
+    box_frames: Tensor
+    frames: Tensor
+    weights: Tensor
+    mirror: Tensor | None
+    """(K,): each point's partner."""
+
+    def views(self, count: int, frames: Tensor, jitter: Jitter, size: int, margin: float, covered: float) -> Views:
+        """Draw `count` augmented crops, of `margin` times `frames`. A share `covered` of them gets a patch."""
+        random = Random(count, self.index.device)
+        cumulative = self.weights.cumsum(0)
+        rows, others = random.pick(cumulative), random.pick(cumulative)
+        points, known = self.points[rows], self.known[rows]
+        mirrored = random.chance(0 if self.mirror is None else 0.5)
+        if self.mirror is not None:
+            points = torch.where(mirrored[:, None, None], points[:, self.mirror], points)
+            known = torch.where(mirrored[:, None], known[:, self.mirror], known)
+        outside = ((points < -0.5) | (points > self.sizes[rows, None] - 0.5)).any(2)
+        spread = 1 + random.chance(1 / 6).float()
+        degrees = torch.where(
+            random.chance(jitter.any_roll), random.uniform(0, 360), random.normal(jitter.degrees) * spread
+        )
+        miss = similarity(
+            (random.normal(jitter.log_size) * spread).exp(), degrees, random.normal(jitter.shift, 2) * spread[:, None]
+        )
+        view = compose(stretch(frames[rows], random.normal(0.045).exp(), mirrored), miss)
+        line = ticks(size, random.device) * margin
+        x, y, points = _warp(line, transform(invert(view), points), known)
+        x, y, cut = _cut(x, y, points)
+        crops = read(self.pyramid, self.index[rows], view, x, y, margin / size, max(size / 32, 2))
+        centres = _some(points, known, 1)[:, 0] + random.normal(0.08, 2)
+        patch = Patch.draw(centres + 9 * random.chance(1 - covered, 1), random.log_uniform(0.06, 0.36, 2))
+        texture = clutter(self.pyramid, self.index[others], self.frames[others], size)
+        crops = cover(patch.depth(line, line[:, None]) * size / margin, crops, texture)
+        hidden = patch.depth(*points[:, None].unbind(3))[:, 0] > 0
+        return Views(relight(crops, size / 56), points, known, hidden | cut | outside)
+
+
+def _some(points: Tensor, known: Tensor, count: int) -> Tensor:
+    """`(N, count, 2)` labelled points, drawn at random."""
+    draws = Random(len(points), points.device).uniform(0, 1, count, points.shape[1]) + known[:, None]
+    return points.gather(1, draws.argmax(2)[..., None].expand(-1, -1, 2))
+
+
+def _warp(line: Tensor, points: Tensor, known: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Bend the view with Gaussian bumps: wide ones act like a turn of the head, narrow ones like expression and gaze.
+
+    Return where each pixel reads from, and where the points then appear.
+    """
+    random = Random(len(points), points.device)
+    centres = torch.cat([random.normal(0.12, 2, 2), _some(points, known, 8)], 1)
+    radii = torch.cat([random.uniform(0.25, 0.45, 2, 1), random.log_uniform(0.025, 0.15, 8, 1)], 1)
+    moves = random.normal(0.24, 10, 2).clamp(-0.5, 0.5) * radii * random.uniform(0, 1.2, 1, 1).clamp_max(1)
+    across, down = (-0.5 * ((line - centres[..., None]) / radii[..., None]).square()).exp().unbind(2)
+    dx, dy = (torch.bmm((down * move[..., None]).mT, across) for move in moves.unbind(2))
+    moved = points
+    for _ in range(6):
+        bumps = (-0.5 * ((moved[:, :, None] - centres[:, None]) / radii[:, None]).square().sum(3)).exp()
+        moved = points - bumps @ moves
+    return line + dx, line[:, None] + dy, moved
+
+
+def _cut(x: Tensor, y: Tensor, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Now and then, end the photo inside the view. Return where pixels read from, and which points are past the end."""
+    random = Random(len(points), points.device)
+    limits = torch.where(random.chance(0.025, 4), random.uniform(0.1, 0.55, 4), 9)
+    low, high = -limits[:, None, :2], limits[:, None, 2:]
+    x, y = x.clamp(low[..., :1], high[..., :1]), y.clamp(low[..., 1:], high[..., 1:])
+    return x, y, ((points < low) | (points > high)).any(2)

@@ -1,0 +1,109 @@
+"""Photos with boxes, and random views of them for a detector."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchface.nn.affine import invert, transform
+from torchface.nn.pyramid import Pyramid
+from torchface.train.augment import Patch, Random, apply, clutter, cover, read, relight, similarity, stretch, ticks
+
+SIDE = 160
+NEAREST = 32
+"""A view keeps this many boxes of a photo, and gives no background past them."""
+NOWHERE = 1e7
+
+
+class Views(NamedTuple):
+    """N crops with up to G boxes each. Lengths are pixels from the crop's centre."""
+
+    crops: Tensor
+    labelled: Tensor
+    """(N, SIDE, SIDE): where an object would have a label."""
+    centres: Tensor
+    """(N, G, 2); `NOWHERE` for an empty slot."""
+    sizes: Tensor
+    """(N, G, 2) width and height."""
+    up: Tensor
+    """(N, G, 2) cosine and sine of the roll."""
+    sure: Tensor
+    """(N, G): whether the roll was labelled, as against taken to be 0 in the photo."""
+    ignore: Tensor
+    """(N, G)"""
+
+
+@dataclass(frozen=True)
+class Scenes:
+    """Photos of `pyramid`, and the anchors that views are placed at: each object, and each photo as a whole."""
+
+    pyramid: Pyramid
+    photos: Tensor
+    """(P, 5): first row in `objects`, number of objects, width, height, and whether all objects are labelled."""
+    objects: Tensor
+    """(T + 1, 6): centre, size, roll in radians or NaN, ignore. The last row stands for an empty slot."""
+    most: int
+    """The objects in the fullest photo."""
+    anchors: Tensor
+    """(A, 2): photo, and row in `objects` or -1."""
+    weights: Tensor
+
+    def views(self, count: int) -> Views:
+        """Draw `count` crops. Where a photo ends, another shows, so that its edge tells nothing of its faces."""
+        random = Random(count, self.anchors.device)
+        front, depth = self._view(random, self.weights)
+        complete = self.photos[self.anchors[:, 0], 4] > 0
+        back, back_depth = self._view(random, self.weights * (complete + 1e-6))
+        plain = random.uniform(-0.3, 1.2, 1, 1, 1).clamp(0, 1)
+        crops = cover(depth, cover(back_depth, plain.expand_as(back.crops), back.crops), front.crops)
+        pixel = (back.centres + SIDE / 2).clamp(0, SIDE - 1).long()
+        hidden = depth.flatten(1).gather(1, pixel[..., 1] * SIDE + pixel[..., 0]) / back.sizes.amax(2)
+        back = back._replace(
+            centres=back.centres.masked_fill(hidden[..., None] > 0.4, NOWHERE), ignore=back.ignore | (hidden > -0.15)
+        )
+        labelled = torch.where(depth > 0, front.labelled, back.labelled)
+        return Views(
+            relight(crops, 0.9), labelled, *(torch.cat(pair, 1) for pair in zip(front[2:], back[2:], strict=True))
+        )
+
+    def _view(self, random: Random, weights: Tensor) -> tuple[Views, Tensor]:
+        """Views of one photo each, and how many pixels inside its photo each pixel is."""
+        index, row = self.anchors[random.pick(weights.cumsum(0))].unbind(1)
+        photo, anchor = self.photos[index], self.objects[row]
+        size = (anchor[:, 2] * anchor[:, 3]).sqrt()
+        # Now and then the object is too large for this scale, so that its parts are learned as background.
+        wanted = torch.where(random.chance(0.06), random.log_uniform(170, 400), random.log_uniform(17, 112))
+        wanted = torch.where(random.chance(0.35), random.log_uniform(17, 36), wanted)
+        wanted = torch.where(wanted > 3.5 * size, size * random.log_uniform(1, 3.5), wanted)
+        step = torch.where(row >= 0, size / wanted, random.log_uniform(0.3, 3))
+        near = anchor[:, :2] + random.uniform(-0.4, 0.4, 2) * SIDE * step[:, None]
+        centre = torch.where(row[:, None] >= 0, near, random.uniform(0.1, 0.9, 2) * photo[:, 2:4])
+        degrees = torch.where(random.chance(0.35), random.uniform(0, 360), random.normal(11))
+        mirrored = random.chance(0.5)
+        view = stretch(similarity(step, degrees, centre), random.normal(0.05).exp(), mirrored)
+        line = ticks(SIDE, random.device) * SIDE
+        crops = read(self.pyramid, index, view, line, line[:, None], 1.0, 1.4)
+        x, y = apply(view, line, line[:, None])
+        width, height = photo[:, 2:4, None, None].unbind(1)
+        depth = x.minimum(width - 1 - x).minimum(y).minimum(height - 1 - y) / step[:, None, None]
+
+        inverse, shown = invert(view), (size / step)[:, None]
+        place = transform(inverse, anchor[:, None, :2])[:, 0] + random.normal(0.3, 2) * shown
+        patch = Patch.draw(place + 1e4 * random.chance(0.75, 1), random.log_uniform(0.1, 0.35, 2) * shown)
+        around = similarity(size * 2, degrees, centre).roll(1, 0)
+        crops = cover(patch.depth(line, line[:, None]), crops, clutter(self.pyramid, index.roll(1), around, SIDE))
+
+        slots = torch.arange(max(self.most, NEAREST + 1), device=random.device)
+        objects = self.objects[torch.where(slots < photo[:, 1:2], photo[:, :1] + slots, -1)]
+        centres = transform(inverse, objects[..., :2])
+        distance, nearest = centres.norm(dim=2).topk(NEAREST + 1, largest=False)
+        objects = torch.cat([centres, objects[..., 2:]], 2).gather(1, nearest[:, :-1, None].expand(-1, -1, 6))
+        linear = inverse * (torch.arange(3, device=random.device) < 2)
+        # A box bounds an ellipse, so a turned face gets the box of the turned ellipse.
+        sizes = transform(linear.square(), objects[..., 2:4].square()).sqrt().clamp_min(1)
+        roll = objects[..., 4].nan_to_num()
+        up = transform(linear, torch.stack([roll.cos(), roll.sin()], 2)) * torch.where(mirrored, -1, 1)[:, None, None]
+        labelled = torch.hypot(line, line[:, None]) < (distance[:, -1] * photo[:, 4])[:, None, None]
+        sure, ignore = objects[..., 4].isfinite(), objects[..., 5] > 0
+        return Views(crops, labelled, objects[..., :2], sizes, up / up.norm(dim=2, keepdim=True), sure, ignore), depth
