@@ -146,19 +146,14 @@ def evolve(
     smooth, moving = F.hardshrink(inverse.T, 1e-20).to(now.dtype).contiguous(), moving.to(now.dtype)
     rest = now if spring is not None else now.mean(3, keepdim=True)
 
-    pushed = balloon is not None or field.shape[1] == 3
-    if pushed:
-        area = (now[:, :1] * (now[:, 1:].roll(-1, 3) - now[:, 1:].roll(1, 3))).sum(3, keepdim=True)
-        turn = torch.where(area < 0, -1.0, 1.0) if ends == "closed" else torch.ones_like(area)
-        turn = torch.cat([turn, -turn], 1)
     rate, frames = moving / gamma, [now]
     for _ in range(steps):
         grid = torch.addcmul(minus_one, now, to_grid).permute(0, 2, 3, 1)
         sampled = F.grid_sample(field, grid, padding_mode="border", align_corners=True)
         uphill = sampled[:, :2]
-        if pushed:
+        if balloon is not None or field.shape[1] == 3:
             outward = (sampled[:, 2:] if field.shape[1] == 3 else 0) + (0 if balloon is None else balloon)
-            uphill = torch.addcmul(uphill, _tangents(now, ends == "closed").flip(1), turn * outward, value=-1)
+            uphill = torch.addcmul(uphill, _normals(now, ends == "closed"), outward, value=-1)
         offset = now - rest
         move = (torch.addcmul(offset, uphill, rate, value=-1) @ smooth).sub_(offset)
         now = torch.addcmul(now, move.clamp(-max_move, max_move), moving).maximum(low).minimum(high)
@@ -167,11 +162,15 @@ def evolve(
     return torch.stack(frames, 1).movedim(2, -1) if history else now.movedim(1, -1)
 
 
-def _tangents(curve: Tensor, closed: bool) -> Tensor:
+def _normals(curve: Tensor, closed: bool) -> Tensor:
+    """Unit normals of (B, 2, S, P) curves: outward whichever way a closed one runs, even once it has turned over."""
     before, after = (curve[..., -1:], curve[..., :1]) if closed else (curve[..., :1], curve[..., -1:])
     padded = torch.cat([before, curve, after], 3)
-    along = padded[..., 2:] - padded[..., :-2]
-    return along * along.square().sum(1, keepdim=True).add_(1e-4).rsqrt()
+    dx, dy = (padded[..., 2:] - padded[..., :-2]).split(1, 1)
+    scale = torch.addcmul(dx * dx, dy, dy).add_(1e-4).rsqrt()
+    if closed:
+        scale = scale * (curve[:, :1] * dy).sum(3, keepdim=True).sign()
+    return torch.cat([dy, -dx], 1) * scale
 
 
 class Snake(nn.Module):
