@@ -19,6 +19,8 @@ class Photo:
     """(n,) bool: too small or unclear to count, as a hit or as a miss."""
     tags: tuple[tuple[str, ...], ...]
     """Each object's attributes, such as "frontal"."""
+    roll: Tensor | None = None
+    """(n,) float32 degrees, if the file states it for every object, as `detect` does."""
 
 
 @dataclass(frozen=True)

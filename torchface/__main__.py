@@ -1,0 +1,6 @@
+"""`python -m torchface`."""
+
+from torchface.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="torchface")

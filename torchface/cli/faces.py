@@ -1,0 +1,80 @@
+"""Run a landmarker over photo files, and keep the user informed."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from torchface.cli import printable
+from torchface.cli.batches import Decoded, batches
+from torchface.errors import InputError
+from torchface.io.labels import Photo
+from torchface.io.walk import Source
+from torchface.models.results import Faces
+
+
+class Found(NamedTuple):
+    source: Source
+    image: Tensor
+    """(1, H, W) uint8 luma, on the model's device. Read the photo again for its colours."""
+    faces: Faces
+    """This photo's alone, on the CPU, with `image_index` 0."""
+
+
+class Failed(NamedTuple):
+    source: Source
+    error: str
+    """Names the file and the cause."""
+
+
+def find_faces(
+    model: Callable[..., Faces],
+    sources: Iterable[Source],
+    device: torch.device,
+    boxes: Mapping[Path, Photo] | None = None,
+) -> Iterator[Found | Failed]:
+    """One result for each photo. `boxes` comes from `read_boxes`, and a photo that it does not list fails."""
+    for batch in batches(sources, device):
+        yield from _run(model, batch, device, boxes)
+
+
+def report(result: Failed) -> None:
+    """Say why a photo was left out, without breaking the progress bar."""
+    tqdm.write(printable(f"Error: {result.error}"), file=sys.stderr)
+
+
+def _run(
+    model: Callable[..., Faces], batch: list[Decoded], device: torch.device, boxes: Mapping[Path, Photo] | None
+) -> Iterator[Found | Failed]:
+    sources, images, given = [], [], []
+    for source, image in batch:
+        if isinstance(image, InputError):
+            yield Failed(source, str(image))
+        elif boxes is not None and (photo := boxes.get(Path(os.path.realpath(source.path)))) is None:
+            yield Failed(source, f"{source.path}: the --boxes file does not list it")
+        else:
+            sources.append(source)
+            images.append(image)
+            if boxes is not None and photo is not None:
+                given.append(photo)
+    if not images:
+        return
+    with torch.no_grad():
+        faces = (model(images) if boxes is None else _with_boxes(model, images, given, device)).to("cpu")
+    counts = torch.bincount(faces.image_index, minlength=len(images)).tolist()
+    faces.image_index.zero_()
+    start = 0
+    for source, image, count in zip(sources, images, counts, strict=True):
+        yield Found(source, image, faces[start : start + count])
+        start += count
+
+
+def _with_boxes(model: Callable[..., Faces], images: list[Tensor], photos: list[Photo], device: torch.device) -> Faces:
+    boxes = [photo.boxes[~photo.ignore].to(device) for photo in photos]
+    roll = [(torch.zeros(len(photo.boxes)) if photo.roll is None else photo.roll)[~photo.ignore] for photo in photos]
+    return model(images, boxes, roll=torch.cat(roll).to(device))

@@ -1,0 +1,69 @@
+"""The arguments and options that several commands take."""
+
+import math
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+import torch
+
+if TYPE_CHECKING:
+    from torchface.models.landmarker import Landmarker
+
+
+def best_device() -> torch.device:
+    """A CUDA card if there is one (under `torchrun`, this process's own), else the CPU."""
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+
+
+def _device(ctx: click.Context, param: click.Parameter, name: str) -> torch.device:
+    if name == "auto" or (name == "cuda" and torch.cuda.is_available()):
+        return best_device()
+    try:
+        torch.zeros(1, device=name).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise click.BadParameter(f"{name} cannot be used: {str(error).splitlines()[0]}") from None
+    return torch.device(name)
+
+
+def _finite(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not math.isfinite(value):
+        raise click.BadParameter(f"{value} is not a width")
+    return value
+
+
+inputs_argument = click.argument("inputs", nargs=-1, type=click.Path(readable=False, path_type=Path))
+model_option = click.option(
+    "--model", default="default", show_default=True, metavar="NAME", help='"default", "paper" or a checkpoint file.'
+)
+boxes_option = click.option(
+    "--boxes",
+    type=click.Path(exists=True, path_type=Path),
+    metavar="FILE",
+    help="Take the faces' boxes from this label file, and run no detector.",
+)
+device_option = click.option(
+    "--device",
+    default="auto",
+    show_default=True,
+    callback=_device,
+    metavar="NAME",
+    help="cpu, cuda, cuda:1, ...; auto takes a CUDA card if there is one.",
+)
+min_face_option = click.option(
+    "--min-face",
+    type=click.FloatRange(min=0, min_open=True),
+    callback=_finite,
+    metavar="PIXELS",
+    help="Skip narrower faces, for speed.  [default: 20, or a hundredth of the photo's long side if that is more]",
+)
+
+
+def load_model(model: str, min_face: float | None, device: torch.device) -> "Landmarker":
+    """The landmarker that `--model`, `--min-face` and `--device` ask for."""
+    from torchface.models.landmarker import Landmarker
+
+    return Landmarker.pretrained(model, min_face=min_face).to(device)
