@@ -49,6 +49,12 @@ def test_detections_get_boxes_alone():
     assert drawn[:, 10, 100].any() and not drawn[:, 20:180, 20:180].any()
 
 
+def test_a_label_goes_in_the_corner_of_its_box():
+    image = torch.zeros(3, 200, 200)
+    ink = (draw_faces(image, two_points(), labels=["7"]) != draw_faces(image, two_points())).any(0).nonzero()
+    assert len(ink) > 20 and ink.min() >= 10 and ink.max() < 40
+
+
 def test_bad_input():
     with pytest.raises(InputError, match="channels"):
         draw_faces(torch.zeros(200, 200, 3), two_points())

@@ -1,6 +1,8 @@
 """Draw results on the photo that they came from."""
 
 import math
+from collections.abc import Sequence
+from itertools import zip_longest
 
 import torch
 from PIL import ImageDraw
@@ -65,20 +67,24 @@ def draw_dots(canvas: Tensor, points: Tensor, radius: Tensor | float, colour: Co
         pixels[:, index] = pixels[:, index].float().lerp(paint, alpha).round().byte()
 
 
-def _draw_boxes(canvas: Tensor, boxes: Tensor, widths: Tensor) -> Tensor:
+def _draw_boxes(canvas: Tensor, boxes: Tensor, widths: Tensor, labels: Sequence[str]) -> Tensor:
     picture = TF.to_pil_image(canvas)
     pen = ImageDraw.Draw(picture)
     # An edge far out of the frame is pulled in, but not so far that it shows.
     boxes = boxes.clamp(-max(picture.size), 2 * max(picture.size))
-    for box, width in zip(boxes.round().tolist(), widths.round().int().tolist(), strict=True):
+    for box, width, label in zip_longest(boxes.round().tolist(), widths.round().int().tolist(), labels):
         pen.rectangle(box, outline=BOX, width=width)
+        if label:
+            corner = (max(box[0], 0) + 2 * width, max(box[1], 0) + width)
+            pen.text(corner, label, "white", font_size=8 + 5 * width, stroke_width=1 + width // 4, stroke_fill=_RIM)
     return TF.pil_to_tensor(picture).contiguous().to(canvas.device)
 
 
-def draw_faces(image: Tensor, faces: Detections, *, boxes: bool = True) -> Tensor:
+def draw_faces(image: Tensor, faces: Detections, *, boxes: bool = True, labels: Sequence[str] = ()) -> Tensor:
     """A uint8 (3, H, W) copy of one (C, H, W) `image` with its `faces` (`Faces` or `Detections`) drawn on it.
 
     Points that were seen are green, and those that the shape model supplied are orange. Marks grow with the face.
+    `labels` has a text for each box.
 
     >>> found = Detections(torch.tensor([[2.0, 2, 12, 12]]), torch.ones(1), torch.zeros(1), torch.zeros(1).long())
     >>> draw_faces(torch.zeros(1, 16, 16), found)[:, 2, 5].tolist()
@@ -89,6 +95,8 @@ def draw_faces(image: Tensor, faces: Detections, *, boxes: bool = True) -> Tenso
         raise InputError(f"faces must be Faces or Detections, not {type(faces).__name__}")
     if len(faces.image_index.unique()) > 1:
         raise InputError("faces come from several images: choose one image's with faces[faces.image_index == i]")
+    if labels and len(labels) != len(faces):
+        raise InputError(f"there are {len(labels)} labels for {len(faces)} faces")
     if not len(faces):
         return canvas
     corners = faces.boxes.detach().float()
@@ -99,7 +107,8 @@ def draw_faces(image: Tensor, faces: Detections, *, boxes: bool = True) -> Tenso
     size = sides.prod(-1).sqrt().clamp(max=long_side)
     if boxes:
         # A large photo is seen shrunk, so even a small face's box needs a wide line there.
-        canvas = _draw_boxes(canvas, corners, (size / 90).maximum((size / 12).clamp(max=long_side / 700)).clamp(min=1))
+        widths = (size / 90).maximum((size / 12).clamp(max=long_side / 700)).clamp(min=1)
+        canvas = _draw_boxes(canvas, corners, widths, labels)
     if isinstance(faces, Faces):
         radius = (size / 80).clamp(min=0.6)[:, None].expand_as(faces.inliers)
         draw_dots(canvas, faces.points.flatten(0, 1), radius.flatten() * 1.45, _RIM, opacity=0.5)

@@ -69,9 +69,17 @@ class Tracker:
         self._due, self._span = 0, self.detect_every
         none, names = _given(torch.zeros(0, 4)), self.model.names
         self._roster = Roster.start(none, 0, 0, len(names))
-        points = self._roster.anchor
+        points, blank = self._roster.anchor, torch.zeros(0, len(names))
         self._recent = Tracks(
-            *none._tensors().values(), points, points[..., 0], points[..., 0] > 0, names, track_id=none.image_index
+            none.boxes,
+            none.scores,
+            none.roll,
+            none.image_index,
+            points,
+            blank,
+            blank.bool(),
+            names,
+            track_id=none.image_index,
         )
 
     @torch.no_grad()
