@@ -135,8 +135,9 @@ class PCNN(nn.Module):
         near = correlate(state.pulse, kernels.to(state.pulse.dtype))
         feed = torch.addcmul(near[:, :1], state.feed, self.feed_decay.clamp(0, 1)).add_(stimulus)
         link = torch.addcmul(near[:, 1:], state.link, self.link_decay.clamp(0, 1))
-        pulse = fire(torch.addcmul(feed - state.threshold, feed, self.beta * link), self.slope)
-        threshold = torch.addcmul(self.threshold_decay.clamp(0, 1) * state.threshold, pulse, self.threshold_gain)
+        pulse = fire((feed - state.threshold).addcmul_(feed, self.beta * link), self.slope)
+        # Through so large a jump the surrogate's gradient would swamp the true one, and training would diverge.
+        threshold = (self.threshold_decay.clamp(0, 1) * state.threshold).addcmul_(pulse.detach(), self.threshold_gain)
         return PCNNState(feed, link, pulse, threshold)
 
     def pulses(self, stimulus: Tensor, steps: int) -> Iterator[Tensor]:

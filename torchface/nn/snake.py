@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import chain
 from typing import Literal, get_args
 
 import torch
@@ -53,12 +54,19 @@ def in_chunks(function: Callable[..., Tensor], *images: Tensor) -> Tensor:
     size = max(1, (1 << 17) // math.prod(images[0].shape[1:]))
     if len(images[0]) <= size:
         return function(*images)
-    return torch.cat([function(*chunk) for chunk in zip(*(image.split(size) for image in images), strict=True)])
+    parts = (function(*chunk) for chunk in zip(*(image.split(size) for image in images), strict=True))
+    first = next(parts)
+    if torch.is_grad_enabled() and first.requires_grad:
+        return torch.cat([first, *parts])
+    out = first.new_empty(len(images[0]), *first.shape[1:])  # filled as it goes, which halves the fresh memory
+    for place, part in zip(out.split(size), chain([first], parts), strict=True):
+        place.copy_(part)
+    return out
 
 
 def gaussian(sigma: float, radius: int) -> list[float]:
     """The `2 * radius + 1` taps of a Gaussian, which sum to 1."""
-    taps = [math.exp(-0.5 * (offset / sigma) ** 2) for offset in range(-radius, radius + 1)]
+    taps = [math.exp(-0.5 * offset**2 / (sigma * sigma)) for offset in range(-radius, radius + 1)]
     return [tap / sum(taps) for tap in taps]
 
 
@@ -91,7 +99,7 @@ def image_energy(image: Tensor, w_line: float | Tensor, w_edge: float | Tensor, 
     """
     image = blur(image, sigma)
     dx, dy = slopes(image)
-    return w_line * image - w_edge * torch.addcmul(dx * dx, dy, dy).add_(1e-12).sqrt()
+    return (w_line * image).sub_(w_edge * (dx * dx).addcmul_(dy, dy).add_(1e-12).sqrt())
 
 
 def stiffness(count: int, alpha: float | Tensor, beta: float | Tensor, closed: bool, like: Tensor) -> Tensor:
@@ -146,17 +154,19 @@ def evolve(
     smooth, moving = F.hardshrink(inverse.T, 1e-20).to(now.dtype).contiguous(), moving.to(now.dtype)
     rest = now if spring is not None else now.mean(3, keepdim=True)
 
+    low, high = (limit.expand_as(now).contiguous() for limit in (low, high))
     rate, frames = moving / gamma, [now]
     for _ in range(steps):
         grid = torch.addcmul(minus_one, now, to_grid).permute(0, 2, 3, 1)
         sampled = F.grid_sample(field, grid, padding_mode="border", align_corners=True)
         uphill = sampled[:, :2]
         if balloon is not None or field.shape[1] == 3:
-            outward = (sampled[:, 2:] if field.shape[1] == 3 else 0) + (0 if balloon is None else balloon)
+            outward = sampled[:, 2:].sum(1, keepdim=True)  # zero if the field has no pressure
+            outward = outward if balloon is None else outward + balloon
             uphill = torch.addcmul(uphill, _normals(now, ends == "closed"), outward, value=-1)
         offset = now - rest
         move = (torch.addcmul(offset, uphill, rate, value=-1) @ smooth).sub_(offset)
-        now = torch.addcmul(now, move.clamp(-max_move, max_move), moving).maximum(low).minimum(high)
+        now = torch.addcmul(now, move.clamp(-max_move, max_move), moving).clamp(low, high)
         if history:
             frames.append(now)
     return torch.stack(frames, 1).movedim(2, -1) if history else now.movedim(1, -1)

@@ -1,7 +1,7 @@
 """Choose the part of a portrait to look at: where its pulses are laid out most like a face.
 
 El Sayed's portraits are filled by the head, and the authors ask for other photos to be normalised first. This is that
-step. It tries a sketch of twelve spots at every place, at 12 sizes and 5 rolls.
+step. It tries a sketch of twelve spots at every place, at 15 sizes and 5 rolls.
 """
 
 import torch
@@ -16,21 +16,21 @@ from torchface.nn.snake import blur, slopes
 # Each spot and its mirror image: x, y and their spreads in face units; then how much it should be lit, crossed by
 # level edges, and crossed by upright edges.
 SKETCH = {
-    "eye": (0.5, 0.0, 0.2, 0.1, -0.9, 0.2, 0.2),
-    "brow": (0.5, -0.28, 0.25, 0.08, -0.1, 0.2, 0.1),
-    "cheek": (0.55, 0.42, 0.22, 0.16, 1.3, -0.2, -0.1),
-    "bridge": (0.0, 0.1, 0.1, 0.35, 1.1, -0.4, 0.2),
-    "forehead": (0.0, -0.7, 0.55, 0.2, 0.7, -0.2, -0.1),
-    "nostrils": (0.0, 0.7, 0.22, 0.08, -0.4, -0.1, 0.2),
-    "mouth": (0.0, 1.08, 0.35, 0.12, -0.2, 0.4, 0.0),
-    "chin": (0.0, 1.45, 0.25, 0.12, 0.3, 0.2, 0.1),
-    "temple": (1.1, 0.1, 0.12, 0.6, -0.5, -0.7, 1.1),
-    "side of the nose": (0.22, 0.15, 0.08, 0.25, -0.6, -0.3, 0.5),
-    "jaw": (0.8, 1.3, 0.15, 0.3, -0.1, -0.2, 0.5),
-    "lower lid": (0.5, 0.17, 0.22, 0.08, 0.2, 0.6, -0.4),
+    "eye": (0.5, 0.0, 0.2, 0.1, -0.75, 0.35, 0.55),
+    "brow": (0.5, -0.28, 0.25, 0.08, 0.05, 0.35, 0.05),
+    "cheek": (0.55, 0.42, 0.22, 0.16, 0.95, -0.05, 0.0),
+    "bridge": (0.0, 0.1, 0.1, 0.35, 1.05, -0.2, 0.2),
+    "forehead": (0.0, -0.7, 0.55, 0.2, 0.5, 0.15, -0.3),
+    "nostrils": (0.0, 0.7, 0.22, 0.08, -0.3, -0.05, 0.05),
+    "mouth": (0.0, 1.08, 0.35, 0.12, -0.15, 0.2, 0.0),
+    "chin": (0.0, 1.45, 0.25, 0.12, 0.2, 0.35, 0.15),
+    "temple": (1.1, 0.1, 0.12, 0.6, -0.2, -1.0, 1.2),
+    "side of the nose": (0.22, 0.15, 0.08, 0.25, -0.7, -0.55, 0.35),
+    "jaw": (0.8, 1.3, 0.15, 0.3, -0.15, -0.1, 0.55),
+    "lower lid": (0.5, 0.17, 0.22, 0.08, 0.35, 0.75, -0.65),
 }
 _OVERVIEW = 128
-_LEVELS = (60, 40, 27, 18)  # sides that the overview is shrunk to
+_LEVELS = (90, 60, 40, 27, 18)  # sides that the overview is shrunk to
 _EYE_DISTANCES = (5.24, 6.0, 6.87)  # in a level's pixels
 _SPREAD = 1.05  # real eyes lie this much further apart than those of the sketch that fits them best
 _ROLLS = (-20.0, -10.0, 0.0, 10.0, 20.0)
@@ -59,8 +59,21 @@ def _layout(picture: Tensor, side: int) -> Tensor:
     return torch.cat([light * (light.square() + contrast).rsqrt(), down / edges, across / edges], 1)
 
 
+def _symmetry(crops: Tensor) -> Tensor:
+    """(N,) the correlation of each crop's detail with its mirror image; -inf for a flat crop or for noise."""
+    shade = (crops.clamp_min(0) + 0.05).log()
+    coarse = F.avg_pool2d(shade, 4)
+    detail = coarse - blur(coarse, 2.0)
+    mirrored = torch.cat([detail.flip(3).roll(shift, 3) for shift in (-1, 0, 1)], 1)
+    symmetry = F.cosine_similarity(detail[..., 1:-1].flatten(2), mirrored[..., 1:-1].flatten(2), dim=2).amax(1)
+    # Some sketch always fits noise, but noise has no broad shading.
+    shade = shade - shade.mean((2, 3), keepdim=True)
+    broad, whole = (part.square().mean((1, 2, 3)) for part in (F.avg_pool2d(shade, 8), shade))
+    return symmetry.where(broad > 0.35 * whole + 1e-6, -torch.inf)
+
+
 class Framing(nn.Module):
-    """Gives, for each image, the (B, 2, 3) map from face units to its pixels and the (B,) likeness to a face."""
+    """Gives, for each image, the (B, 2, 3) map from face units to its pixels and its (B,) likeness to a face."""
 
     sketches: Tensor
     poses: Tensor
@@ -87,9 +100,11 @@ class Framing(nn.Module):
         picture = tones(firing_times(self.network, equalise(grey, torch.hypot(*slopes(grey)) + 1e-3)))
         sketches = self.sketches.to(picture.dtype)
         scores = [F.conv2d(F.pad(_layout(picture, side), _REACH), sketches).flatten(1) for side in _LEVELS]
-        best, number = torch.cat(scores, 1).topk(32, 1)
+        fits, number = torch.cat(scores, 1).topk(32, 1)
         # The mean of the good poses round the best one is finer than the grid.
         poses = self.poses.to(picture.dtype)[number]
         near = (poses - poses[:, :1]).norm(dim=2) < 0.45 * poses[:, :1, :2].norm(dim=2)
-        weights = (8 * best).where(near, -torch.inf).softmax(1)
-        return compose(square, helmert_matrix(*(weights[..., None] * poses).sum(1).unbind(1))), best[:, 0]
+        weights = (8 * fits).where(near, -torch.inf).softmax(1)
+        matrix = compose(square, helmert_matrix(*(weights[..., None] * poses).sum(1).unbind(1)))
+        middle = helmert_matrix(*(side.new_full((1,), value) for value in (2.25, 0, 0, 0.375)))
+        return matrix, fits[:, 0] + 0.6 * _symmetry(pyramid.crop(index, compose(matrix, middle), 72).detach())

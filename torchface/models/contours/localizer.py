@@ -21,6 +21,7 @@ from torchface.nn.snake import check_finite
 
 _ROWS_AT_ONCE = 16  # on a CPU: enough to share the cost of a snake's steps, few enough for the cache
 _FRAMES = 25
+_MIN_EYE_DISTANCE = 10  # pixels, without landmarks: any few pixels look like a face when enlarged
 
 
 class ContourLocalizer(nn.Module):
@@ -31,7 +32,7 @@ class ContourLocalizer(nn.Module):
             mouth and eyes. By default each is chosen for each face, by what it lights.
         template: without landmarks, part each eye from its brow with an elliptical template.
         snakes: False leaves every snake at its start.
-        min_likeness: without landmarks, how well the pulses must fit the sketch of a face to count as `found`.
+        min_likeness: without landmarks, how like a face a picture must be to count as `found`.
         value_range: of float images.
 
     >>> contours = ContourLocalizer()(torch.zeros(2, 3, 60, 80))
@@ -49,7 +50,7 @@ class ContourLocalizer(nn.Module):
         feature_pulse: int | None = None,
         template: bool = True,
         snakes: bool = True,
-        min_likeness: float = 2.3,
+        min_likeness: float = 2.5,
         value_range: tuple[float, float] = (0, 1),
     ) -> None:
         super().__init__()
@@ -97,7 +98,7 @@ class ContourLocalizer(nn.Module):
             matrix, likeness = self.framing(pyramid, index, guide)
             view = look(self.network, close_up(pyramid, index, matrix))
             outlines, nose, nose_pulse = self._unguided(view, trace)
-            found = likeness >= self.min_likeness
+            found = (likeness >= self.min_likeness) & (scale_of(matrix) >= _MIN_EYE_DISTANCE)
         else:
             matrix, curves, nose = start_curves(guide, names, self.mean_face.to(guide.dtype))
             view = look(self.network, close_up(pyramid, index, matrix))

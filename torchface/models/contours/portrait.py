@@ -47,7 +47,8 @@ class Portrait(nn.Module):
         times = _FACE.cut(view.times)
         x, y = _FACE.grid(times)
         chin = (2.03 + 1.8 * (mouth.points[..., 1].amax(2) - 1.3)).clamp(1.5, 2.35)[..., None, None]
-        pressure = 4.5 * (1 - oval(x, y, 1.18, chin)) + 0.7 * (y < 0.9) * (lit(times, face.pulse[:, 0]) - 0.5)
+        trust = torch.where(y < -0.4, 3.0, 0.7) * (y < 0.9)  # the pulse marks the hairline well, but drops a beard
+        pressure = 4.5 * (1 - oval(x, y, 1.18, chin)) + trust * (blur(lit(times, face.pulse[:, 0]), 0.8) - 0.5)
         maps = {"image": _FACE.cut(view.shade), "pressure": pressure.clamp(-1, 1)}
         frames = slide(self.jaw_snake, _FACE, face.points, 20 * self.snakes, history, **maps)
         return Outline(torch.cat([face.frames, frames], 1), face.pulse)

@@ -33,7 +33,7 @@ def fill_polygons(polygons: Tensor, height: int, width: int) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Contours(Rows):
-    """Closed curves of N faces in the input's pixels, each clockwise in the picture. Left and right are the subject's."""
+    """Closed, clockwise curves of N faces in the input's pixels. Left and right are the subject's."""
 
     face: Tensor
     """(N, P, 2) x, y."""
