@@ -35,7 +35,7 @@ def _finite(ctx: click.Context, param: click.Parameter, value: float | None) -> 
     return value
 
 
-inputs_argument = click.argument("inputs", nargs=-1, type=click.Path(readable=False, path_type=Path))
+inputs_argument = click.argument("inputs", nargs=-1, type=click.Path(exists=True, readable=False, path_type=Path))
 model_option = click.option(
     "--model", default="default", show_default=True, metavar="NAME", help='"default", "paper" or a checkpoint file.'
 )

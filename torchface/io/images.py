@@ -1,6 +1,7 @@
 """Image files, PIL images and NumPy arrays, to and from channels-first tensors."""
 
 import os
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -61,8 +62,7 @@ def decode_image(image: Image.Image, path: str | os.PathLike[str], *, grey: bool
 def image_size(path: str | os.PathLike[str]) -> tuple[int, int]:
     """The upright width and height, from the header alone."""
     with open_image(path) as image, _reading(path):
-        # PNG's own getexif decodes the pixels, and a TIFF's size is upright already.
-        sideways = image.format != "TIFF" and Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        sideways = image.format != "TIFF" and _orientation(image) in (5, 6, 7, 8)  # Pillow turns a TIFF itself.
         return (image.height, image.width) if sideways else image.size
 
 
@@ -125,7 +125,7 @@ def _from_array(array: np.ndarray) -> Tensor:
 def _from_pil(image: Image.Image, grey: bool) -> Tensor:
     image.load()
     # Not ImageOps.exif_transpose, which writes the EXIF block back and so fails on many a camera's odd tags.
-    turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    turn = _UPRIGHT.get(_orientation(image))
     if image.mode == "F":
         image = Image.fromarray((as_image(np.asarray(image))[0].clamp(0, 1) * 255).round().byte().numpy())
     elif image.mode.startswith("I"):  # Pillow's own conversion clips at 255.
@@ -142,6 +142,13 @@ def _from_pil(image: Image.Image, grey: bool) -> Tensor:
         image = image.convert("L")
     pixels = _from_array(np.asarray(image if turn is None else image.transpose(turn)))
     return pixels if grey else pixels.expand(3, -1, -1).contiguous()
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)  # PNG's own getexif decodes the pixels.
+    except (SyntaxError, ValueError, struct.error):  # Viewers show such a photo as it is stored.
+        return 1
 
 
 @cache

@@ -51,31 +51,36 @@ def files_under(folder: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
 
 
 def _walk(roots: Sequence[Path], suffixes: tuple[str, ...]) -> Iterator[Path]:
-    seen = set(roots)
+    seen, above = set(roots), {parent for root in roots for parent in root.parents}
     folders, links = list(reversed(roots)), list[Path]()
+
+    def is_new(folder: Path) -> bool:
+        if (real := folder.resolve()) in seen or os.path.exists(folder / MARKER):  # noqa: PTH110 (it never raises)
+            return False
+        seen.add(real)
+        return True
+
     while folders or links:
         # Links wait until last, so that a folder that can be reached both ways goes by its own name.
-        folder = (folders or links).pop()
-        real = folder.resolve()
-        if folder not in roots:
-            if real in seen or any(root.is_relative_to(real) for root in roots if real != folder):
-                continue
-            if os.path.exists(folder / MARKER):  # noqa: PTH110 (Path.exists raises in a closed folder)
-                continue
-            seen.add(real)
-        names, below = [], []
+        if folders:
+            folder = folders.pop()
+        elif (folder := links.pop()).resolve() in above or not is_new(folder):
+            continue
+        names, below, linked = [], [], []
         try:
             with os.scandir(folder) as entries:
                 for entry in entries:
                     if entry.name.startswith("."):
                         continue
-                    if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
+                    if entry.is_dir(follow_symlinks=False):
                         below.append(folder / entry.name)
+                    elif entry.is_symlink() and os.path.isdir(entry):  # noqa: PTH112 (it never raises)
+                        linked.append(folder / entry.name)
                     elif entry.name.lower().endswith(suffixes):
                         names.append(entry.name)
         except OSError:
             yield folder
             continue
         yield from (folder / name for name in sorted(names))
-        for path in sorted(below, reverse=True):
-            (links if path.is_symlink() else folders).append(path)
+        folders += filter(is_new, sorted(below, reverse=True))
+        links += sorted(linked, reverse=True)

@@ -123,6 +123,6 @@ def _photo(path: Path, objects: list[Object], columns: dict[tuple[str, ...], np.
 
 
 def _within_unit_square(photo: Photo) -> bool:
-    return bool((photo.boxes.abs() <= 1.5).all()) or bool(
-        photo.points.nan_to_num().abs().sum() and photo.points.nan_to_num().abs().max() <= 1.5
-    )
+    """Whether the boxes or the points look like fractions of the image's size."""
+    points = photo.points[photo.points.isfinite()]
+    return bool((photo.boxes.abs() <= 1.5).all() or (len(points) and (points.abs() <= 1.5).all()))

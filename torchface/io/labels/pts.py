@@ -13,7 +13,7 @@ from torchface.io.images import SUFFIXES
 from torchface.io.labels.entries import Entry, Object, at, check_size, expect, lines, numbers, point_names, stated_size
 from torchface.io.labels.jsonl import records
 
-INDEX = "photos.jsonl"
+INDEX = "pts-index.jsonl"
 """Where `detect` lists the photos of the .pts files that it writes, which need not lie beside them."""
 MAX_PTS_BYTES = 2**20
 
