@@ -19,7 +19,7 @@ def assemble(source: Path, entries: Iterable[Entry], folder: Path, *, need_image
     """Without `need_images`, a photo that cannot be opened is left for the caller to report."""
     photos: dict[Path, list[Object]] = {}
     sizes: dict[Path, tuple[int, int] | None] = {}
-    layouts: dict[tuple[str, ...], str] = {}
+    layouts: dict[tuple[str, ...], None] = {}
     for entry in entries:
         with at(entry.where):
             path = _locate(entry.image, folder)
@@ -30,13 +30,14 @@ def assemble(source: Path, entries: Iterable[Entry], folder: Path, *, need_image
             if len(photos[path]) > MAX_OBJECTS:
                 raise InputError(f"over the limit of {MAX_OBJECTS:,} objects in one photo")
         for item in entry.objects:
-            layouts.setdefault(item.names, item.where)
+            layouts.setdefault(item.names)
             with at(item.where):
                 _complete(item, sizes[path])
     if not photos:
         raise InputError(f"{source}: no labelled photos in it")
 
-    names = final_names(list(dict.fromkeys(name for layout in sorted(layouts, key=len)[::-1] for name in layout)))
+    fullest_first = sorted(layouts, key=len, reverse=True)
+    names = final_names(list(dict.fromkeys(name for layout in fullest_first for name in layout)))
     count = sum(map(len, photos.values()))
     if len(names) > MAX_POINTS or count * len(names) > MAX_TOTAL_POINTS:
         raise InputError(

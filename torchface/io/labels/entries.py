@@ -87,7 +87,7 @@ def parse_json(text: str | bytes) -> Any:
 
 def expect(value: Any, kind: type[T], what: str) -> T:
     if not isinstance(value, kind):
-        wanted = {dict: "an object", list: "a list", str: "text"}[kind]
+        wanted = {"dict": "an object", "list": "a list", "str": "text"}[kind.__name__]
         raise InputError(f"{what} is missing" if value is None else f"{what} must be {wanted}, not {value!r:.40}")
     return value
 

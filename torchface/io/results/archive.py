@@ -17,7 +17,7 @@ from torchface.io.images import SUFFIXES
 from torchface.io.labels.pts import INDEX
 from torchface.io.outputs import output_path
 from torchface.io.results.formats import pts_text, write_coco, write_csv
-from torchface.io.results.journal import Journal, Record
+from torchface.io.results.journal import FINISHED, Journal, Record
 from torchface.io.walk import Source, files_under
 
 FORMATS = ("jsonl", "csv", "coco", "pts")
@@ -106,10 +106,11 @@ class Archive:
                     write(file, self._photos, names)
                 self._check_unedited()
                 self.journal.append({"exported": digest(partial)})
+            self.journal.append(FINISHED)
 
     def _prepare(self, overwrite: bool) -> None:
         if self.kind in _EXPORTS and not self.output.exists():  # Deleting a finished output is a way to start again.
-            overwrite = overwrite or self.journal.ends_with_export()
+            overwrite = overwrite or self.journal.finished()
         if self.kind == "pts" and (overwrite or not self.journal.files()):
             for path in files_under(self.output, (".pts",)):
                 if re.sub(r"\.\d+\.pts$", "", path.name).lower().endswith(SUFFIXES):

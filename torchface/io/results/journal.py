@@ -15,6 +15,9 @@ from torchface.io.labels.jsonl import VERSION
 
 Record = dict[str, Any]
 
+FINISHED = {"exported": "finished"}
+"""Follows a CSV or COCO file's arrival in its place. A line with the file's checksum under the same key precedes it."""
+
 _START = b'{"version":'
 _CHOICE = "choose another --output, or pass --overwrite to start again"
 
@@ -51,10 +54,10 @@ class Journal:
     def __iter__(self) -> Iterator[Record]:
         return (record for _, record in self._lines(self.path) if record)
 
-    def ends_with_export(self) -> bool:
+    def finished(self) -> bool:
         """Whether the last run finished, whatever its settings."""
         last = deque(_read(self.path), maxlen=1)
-        return bool(last) and b'"exported":' in last[0][:30] and self.files() == [self.path]
+        return bool(last) and b'"exported":"finished"' in last[0][:40] and self.files() == [self.path]
 
     def tidy(self) -> None:
         """Take in the shards, drop a line that a kill cut short, and keep only each photo's last line."""
