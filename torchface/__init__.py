@@ -6,9 +6,32 @@ from torchface import nn
 from torchface.draw import draw_faces
 from torchface.errors import InputError
 from torchface.io.images import as_image, read_image, write_image
+from torchface.models.alignment import align
+from torchface.models.contours import ContourLocalizer, Contours
 from torchface.models.detector import Detector
 from torchface.models.landmarker import Landmarker
+from torchface.models.loss import LandmarkLoss
 from torchface.models.results import Detections, Faces
+from torchface.models.tracker import Tracker
 
 SAMPLE = Path(__file__).parent / "assets" / "astronaut.jpg"
 """A public-domain portrait by NASA."""
+
+__all__ = [
+    "SAMPLE",
+    "ContourLocalizer",
+    "Contours",
+    "Detections",
+    "Detector",
+    "Faces",
+    "InputError",
+    "LandmarkLoss",
+    "Landmarker",
+    "Tracker",
+    "align",
+    "as_image",
+    "draw_faces",
+    "nn",
+    "read_image",
+    "write_image",
+]

@@ -1,5 +1,6 @@
-"""The error that bad input raises, and the shape check that most layers need."""
+"""The error that bad input raises, and what the checks of most layers need."""
 
+import torch
 from torch import Tensor
 
 
@@ -10,7 +11,6 @@ class InputError(ValueError):
 def check_shape(name: str, tensor: Tensor, *shape: int | str) -> None:
     """Raise unless `tensor` has this shape. A string stands for any size.
 
-    >>> import torch
     >>> check_shape("points", torch.zeros(4, 3), "N", 2)
     Traceback (most recent call last):
     torchface.errors.InputError: points must have shape (N, 2), not (4, 3)
@@ -21,3 +21,8 @@ def check_shape(name: str, tensor: Tensor, *shape: int | str) -> None:
         not isinstance(want, str) and want != size for want, size in zip(shape, tensor.shape, strict=True)
     ):
         raise InputError(f"{name} must have shape ({', '.join(map(str, shape))}), not {tuple(tensor.shape)}")
+
+
+def on_host(tensor: Tensor) -> bool:
+    """Whether values can be read with no GPU synchronisation and no graph break."""
+    return tensor.device.type == "cpu" and not torch.compiler.is_compiling()

@@ -19,6 +19,7 @@ def start(name: str, options: Options) -> tuple[Path, Options]:
     parser.add_argument("--batch-size", type=int, default=options.batch_size)
     parser.add_argument("--minutes", type=float)
     parser.add_argument("--device")
+    parser.add_argument("--mixed-precision", action="store_true", default=None, help="bfloat16 on a CPU too")
     parser.add_argument("--overwrite", action="store_true")
     arguments = vars(parser.parse_args())
     torch.backends.cudnn.benchmark = True

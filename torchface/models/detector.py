@@ -7,9 +7,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from torchface.errors import InputError
+from torchface.errors import InputError, on_host
 from torchface.io.checkpoint import Source, read_checkpoint, write_checkpoint
-from torchface.models.inputs import Images, count_images, image_chunks, on_host
+from torchface.models.inputs import Images, count_images, image_chunks
 from torchface.models.results import Detections
 from torchface.models.settings import DetectorSettings, building
 from torchface.nn.embedding import Embedding

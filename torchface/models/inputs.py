@@ -6,16 +6,11 @@ from itertools import groupby
 import torch
 from torch import Tensor
 
-from torchface.errors import InputError, check_shape
+from torchface.errors import InputError, check_shape, on_host
 from torchface.nn.precision import widen
 
 Images = Tensor | Sequence[Tensor]
 Boxes = Tensor | Sequence[Tensor]
-
-
-def on_host(tensor: Tensor) -> bool:
-    """Whether values can be read with no GPU synchronisation and no graph break."""
-    return tensor.device.type == "cpu" and not torch.compiler.is_compiling()
 
 
 def image_batches(images: Images, value_range: tuple[float, float] = (0, 1)) -> list[Tensor]:

@@ -9,12 +9,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from torchface.errors import InputError, check_shape
+from torchface.errors import InputError, check_shape, on_host
 from torchface.io.checkpoint import Source, locate, read_checkpoint, shipped_names, write_checkpoint
 from torchface.models.candidates import CandidateFinder
 from torchface.models.detector import CHUNK_PIXELS, Detector
 from torchface.models.framer import Framer, box_frames
-from torchface.models.inputs import Boxes, Images, count_images, flat_boxes, image_chunks, on_host
+from torchface.models.inputs import Boxes, Images, count_images, flat_boxes, image_chunks
 from torchface.models.results import Faces
 from torchface.models.settings import LandmarkerSettings, building
 from torchface.nn.affine import angle_of, compose, transform, zoom

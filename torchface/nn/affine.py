@@ -19,7 +19,7 @@ def transform(matrix: Tensor, points: Tensor) -> Tensor:
     tensor([[[1., 2.]]])
     """
     x, y = points[:, None].unbind(-1)
-    return (matrix[..., :1] * x + matrix[..., 1:2] * y + matrix[..., 2:]).mT
+    return (matrix[..., :1] * x + matrix[..., 1:2] * y + matrix[..., 2:]).mT.contiguous()
 
 
 def compose(outer: Tensor, inner: Tensor) -> Tensor:

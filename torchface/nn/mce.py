@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from torchface.errors import InputError, check_shape
+from torchface.errors import InputError, check_shape, on_host
 from torchface.nn.precision import widen
 
 
@@ -22,6 +22,8 @@ def misclassification(distances: Tensor, labels: Tensor) -> Tensor:
     check_shape("labels", labels, *distances.shape[:-1])
     if labels.is_floating_point():
         raise InputError(f"labels must be class numbers, not {labels.dtype}")
+    if on_host(labels) and ((labels < 0) | (labels >= distances.shape[-1])).any():
+        raise InputError(f"labels must be class numbers from 0 to {distances.shape[-1] - 1}")
     distances, labels = widen(distances), labels.long()[..., None]
     right = distances.gather(-1, labels).squeeze(-1)
     wrong = distances.scatter(-1, labels, torch.inf).min(-1).values

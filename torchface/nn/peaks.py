@@ -59,10 +59,9 @@ def _highest_neighbour(maps: Tensor) -> Tensor:
 def window(logits: Tensor, cells: Tensor) -> Window:
     """The windows of `logits` `(B, K, H, W)` round the flat positions `cells` `(B, M, K)`."""
     height, width = logits.shape[2:]
-    every = torch.arange(height * width, device=cells.device)
-    step = torch.arange(9, device=cells.device)[:, None]
-    x, y = every % width + step % 3 - 1, every // width + step // 3 - 1
-    table = torch.where((x >= 0) & (x < width) & (y >= 0) & (y < height), y * width + x, -1)  # (9, H·W)
+    numbers = F.pad(torch.arange(height * width, device=cells.device).view(height, width), (1, 1, 1, 1), value=-1)
+    rows = torch.stack([numbers[:-2], numbers[1:-1], numbers[2:]])
+    table = torch.cat([rows[..., :-2], rows[..., 1:-1], rows[..., 2:]]).flatten(1)  # (9, H·W)
     around = table.expand(cells.shape[0], -1, -1).gather(2, cells.flatten(1)[:, None].expand(-1, 9, -1))
     around = around.unflatten(2, cells.shape[1:])
     inside = around.clamp_min(0)

@@ -36,7 +36,7 @@ class ShapeModel(nn.Module):
         mean: `(K, 2)`, in any units; or K, for a model that `fit` or a state dict will fill.
         modes: how many ways the shape may bend. They are zero until `fit` learns them.
         tolerance: a candidate with a larger residual is an outlier.
-        reach: the LMedS fit, which is rigid, keeps at least the candidates this near.
+        reach: how far a true point may be from the mean shape. The LMedS fit, which is rigid, keeps those this near.
         min_confidence: a less confident candidate only nudges the shape, which supplies its point.
 
     >>> mean = torch.tensor([[0.0, 0], [1, 0], [2, 0], [0, 1], [1, 1], [2, 1]])
@@ -69,7 +69,7 @@ class ShapeModel(nn.Module):
         if len(mean) < 2 or rounds < 1 or modes < 0 or min(tolerance, length) <= 0:
             raise InputError("need two or more points, rounds >= 1, modes >= 0, tolerance > 0 and length > 0")
         self.tolerance, self.weight, self.length = tolerance, weight, length
-        self.min_confidence, self.rounds = min_confidence, rounds
+        self.reach, self.min_confidence, self.rounds = reach, min_confidence, rounds
         self.lmeds = HelmertLMedS(samples, min_scale=reach / 2.5)
         self.register_buffer("mean", _unit(widen(mean.detach())))
         self.register_buffer("modes", self.mean.new_zeros(modes, 2 * len(mean)))
@@ -87,14 +87,13 @@ class ShapeModel(nn.Module):
             usable = seen | ((score >= 0) & (seen.sum(1, keepdim=True) < 5))
             matrix, fits, _ = self.lmeds(_pick(candidates, choice), mean, usable)
             local = transform(matrix, candidates.flatten(1, 2)).reshape(candidates.shape)
-            shape = mean
-            for _ in range(2):
+            shape, rigid = mean, torch.linalg.vector_norm(_pick(local.detach(), choice) - mean, dim=2)
+            fits = fits & (rigid < max(self.reach, self.tolerance))
+            for tolerance in (2 * self.tolerance, self.tolerance):  # the first fit may still hold an outlier
                 shape = _bend(shape, _pick(local, choice), score * fits, projection)
                 residuals = torch.linalg.vector_norm((local - shape[:, :, None]).detach(), dim=3)
                 terms = confidence.detach() + self.weight * torch.sigmoid(residuals / -self.length)
-                best, swap = torch.where((residuals < self.tolerance) & (confidence >= 0), terms, -1).max(
-                    2, keepdim=True
-                )
+                best, swap = torch.where((residuals < tolerance) & (confidence >= 0), terms, -1).max(2, keepdim=True)
                 fits, choice = best[..., 0] >= 0, torch.where(best >= 0, swap, choice)
                 score = confidence.gather(2, choice)[..., 0]
         shape = _bend(shape, _pick(local, choice), score * fits, projection)
@@ -134,12 +133,13 @@ class ShapeModel(nn.Module):
             raise InputError("shapes falls into groups that share fewer than two points")
         self.mean.copy_(mean)
         self.modes.zero_()
-        for _ in range(4 if len(self.modes) else 0):  # each pass fills the missing points better
+        # Each pass fills the missing points better. Modes come in a few at a time, or they would learn the filling.
+        for rank in [min(2 ** (n // 6), len(self.modes)) for n in range(6 * (2 * len(self.modes)).bit_length())]:
             filled = self.complete(shapes)
             changes = (transform(invert(fit_helmert(mean.expand_as(filled), filled)), filled) - mean).flatten(1)
             variances, axes = torch.linalg.eigh((changes.T @ changes / len(changes)).double())
             variances = variances.clamp_min(0)
-            modes = (axes * (variances / (variances + noise**2)).sqrt()).T.flip(0)[: len(self.modes)]
+            modes = (axes * (variances / (variances + noise**2)).sqrt()).T.flip(0)[:rank]
             self.modes[: len(modes)] = modes
 
     def _projection(self) -> Tensor:

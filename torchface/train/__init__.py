@@ -4,6 +4,8 @@ from torchface.models.settings import PAPER, DetectorSettings, LandmarkerSetting
 from torchface.train.detection import train_detector
 from torchface.train.landmarks import train_landmarker
 from torchface.train.options import LabelledSet, Options
+from torchface.train.prototypes import draw_prototypes
+from torchface.train.vectors import fit_glvq
 
 __all__ = [
     "PAPER",
@@ -11,6 +13,8 @@ __all__ = [
     "LabelledSet",
     "LandmarkerSettings",
     "Options",
+    "draw_prototypes",
+    "fit_glvq",
     "train_detector",
     "train_landmarker",
 ]

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from torchface.errors import InputError

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from torchface.errors import InputError
 from torchface.io.checkpoint import Source
-from torchface.io.labels import Photo
 from torchface.io.images import read_image
+from torchface.io.labels import Photo
 from torchface.models.detector import Detector
 from torchface.models.framer import box_frames
 from torchface.models.landmarker import Landmarker

@@ -1,0 +1,71 @@
+"""Throughput on a GPU, with the inputs already on the card."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import torch
+from timing import helmert_problems, photos, seconds
+
+from torchface import Faces, Landmarker
+from torchface.nn import GLVQ, PCNN, HelmertLMedS, MCELoss, Snake
+
+Row = tuple[str, str, str, str]
+
+
+def _half(work: Callable[[], Faces]) -> Faces:
+    with torch.autocast("cuda", torch.float16):
+        return work()
+
+
+def _model_rows(device: str, compiled: bool) -> Iterator[Row]:
+    model, on_cpu = Landmarker.pretrained().to(device), Landmarker.pretrained()
+    fused = torch.compile(model, fullgraph=True, dynamic=False)
+    for name, unit, count, size, given in [
+        ("640×480, boxes given", "faces", 1, (640, 480), True),
+        ("640×480, boxes given", "faces", 32, (640, 480), True),
+        ("640×480, boxes given", "faces", 4096, (640, 480), True),
+        ("640×480, default settings", "photos", 1, (640, 480), False),
+        ("640×480, default settings", "photos", 32, (640, 480), False),
+        ("640×480, default settings", "photos", 1000, (640, 480), False),
+        ("8000×6000, default settings", "photos", 8, (8000, 6000), False),
+    ]:
+        images, boxes = photos(min(count, 9), *size)
+        expected = on_cpu(images, boxes if given else None).points
+        rows = torch.arange(count, device=device) % 9
+        inputs = images.to(device)[rows], boxes.to(device)[rows] if given else None
+        ways = {"float32": partial(model, *inputs), "float16": partial(_half, partial(model, *inputs))}
+        if compiled and given and count > 32:
+            ways["float16, compiled"] = partial(_half, partial(fused, *inputs))
+        for way, work in ways.items():
+            points = work().points[: len(expected)].cpu()
+            gap = f"{(points - expected).norm(dim=2).max():.3f}" if points.shape == expected.shape else "other faces"
+            yield f"{name}, batch of {count:,}", way, f"{count / seconds(work, device, 0.2):,.0f} {unit}/s", gap
+
+
+def _layer_rows(device: str) -> Iterator[Row]:
+    source, target, _ = (part.to(device) for part in helmert_problems(100_000))
+    grey = photos(9, 256, 256)[0][:, 1:2].to(device).repeat(28, 1, 1, 1) / 255
+    angles = torch.linspace(0, torch.pi * 2, 201, device=device)[:-1]
+    ring = (128 + 100 * torch.stack([angles.cos(), angles.sin()], 1)).expand(len(grey), -1, -1)
+    glvq, loss = GLVQ(200, 2, 10).to(device), MCELoss().to(device)
+    x, labels = torch.randn(65536, 200, device=device), torch.randint(2, (65536,), device=device)
+    adam = torch.optim.Adam(glvq.parameters(), fused=True)
+
+    def step() -> None:
+        adam.zero_grad()
+        loss(glvq(x), labels).backward()
+        adam.step()
+
+    for name, count, unit, work in [
+        ("`HelmertLMedS`, 13 points", len(source), "fits", partial(HelmertLMedS().to(device), source, target)),
+        ("`PCNN`, 256×256, 10 steps", len(grey), "images", partial(PCNN().to(device), grey, steps=10)),
+        ("`Snake`, 200 points, 250 steps", len(grey), "snakes", partial(Snake().to(device), grey, ring, steps=250)),
+        ("`GLVQ` training step, 200 features", len(x), "samples", step),
+    ]:
+        yield f"{name}, batch of {count:,}", "float32", f"{count / seconds(work, device, 0.2):,.0f} {unit}/s", "–"
+
+
+def rows(device: str, compiled: bool) -> Iterator[Row]:
+    """Work, precision, rate, and the largest gap in pixels to the CPU's points."""
+    yield from _model_rows(device, compiled)
+    yield from _layer_rows(device)

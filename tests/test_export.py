@@ -1,0 +1,53 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from click.testing import CliRunner
+from torchvision.transforms.v2.functional import resize
+
+import torchface
+from torchface import Landmarker, read_image
+from torchface.cli import main
+
+onnxruntime = pytest.importorskip("onnxruntime")
+IMAGE = read_image(torchface.SAMPLE)[None]
+
+
+def session(tmp_path, *options):
+    done = CliRunner().invoke(main, ["export", str(tmp_path / "job.onnx"), *options])
+    assert done.exit_code == 0, done.output
+    return onnxruntime.InferenceSession(tmp_path / "job.onnx")
+
+
+def same(graph, faces, **inputs):
+    outputs = graph.run(None, {name: value.contiguous().numpy() for name, value in inputs.items()})
+    for output, value in zip(graph.get_outputs(), outputs, strict=True):
+        np.testing.assert_allclose(value * 1.0, getattr(faces, output.name) * 1.0, atol=0.05, err_msg=output.name)
+
+
+def test_the_whole_job_at_any_size(tmp_path):
+    graph, model = session(tmp_path), Landmarker.pretrained()
+    assert json.loads(graph.get_modelmeta().custom_metadata_map["names"]) == list(model.names)
+    batch = torch.cat([IMAGE, IMAGE * 0, IMAGE.flip(2)])[..., 20:, :401]
+    for images, count in [
+        (IMAGE, 1),
+        (batch, 2),
+        (resize(IMAGE, [120]), 1),
+        (resize(IMAGE, [2300]), 1),
+        (IMAGE[..., :1, :9], 0),
+    ]:
+        faces = model(images)
+        assert len(faces) == count
+        same(graph, faces, images=images)
+
+
+def test_given_boxes(tmp_path):
+    graph, model = session(tmp_path, "--with-boxes"), Landmarker.pretrained()
+    boxes, index = torch.tensor([[177.0, 60.0, 272.0, 178.0]]), torch.tensor([0])
+    same(graph, model(IMAGE, boxes), images=IMAGE, given_boxes=boxes, given_index=index)
+
+
+def test_a_checkpoint_is_not_overwritten(tmp_path):
+    done = CliRunner().invoke(main, ["export", str(tmp_path / "model.safetensors")])
+    assert done.exit_code == 1 and ".onnx" in done.output
