@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from torchface.errors import InputError, check_shape
 from torchface.nn.precision import no_autocast, widen
-from torchface.nn.snake import check_finite, check_grey
+from torchface.nn.snake.support import check_finite, check_grey
 
 
 class Ellipses(NamedTuple):

@@ -9,7 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torchface.errors import InputError, check_shape
-from torchface.nn.snake import add_constants, check_finite, check_grey, gaussian, in_chunks, working_dtype
+from torchface.nn.snake.energy import gaussian
+from torchface.nn.snake.support import add_constants, check_finite, check_grey, in_chunks, working_dtype
 
 
 class PCNNState(NamedTuple):

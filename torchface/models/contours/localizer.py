@@ -17,7 +17,7 @@ from torchface.models.results import Faces
 from torchface.nn.affine import compose, helmert_matrix, scale_of, transform
 from torchface.nn.precision import no_autocast, widen
 from torchface.nn.pyramid import Pyramid
-from torchface.nn.snake import check_finite
+from torchface.nn.snake.support import check_finite
 
 _ROWS_AT_ONCE = 16  # on a CPU: enough to share the cost of a snake's steps, few enough for the cache
 _FRAMES = 25
