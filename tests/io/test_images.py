@@ -168,6 +168,12 @@ def test_write_image(tmp_path, photo):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.JPG", "new"]
 
 
+@pytest.mark.parametrize("suffix", [".tif", ".bmp", ".webp", ".ppm", ".jfif"])
+def test_write_image_in_other_formats(tmp_path, photo, suffix):
+    write_image(tmp_path / f"a{suffix}", pixels(photo))
+    assert distance(read_image(tmp_path / f"a{suffix}"), pixels(photo)) < 5
+
+
 def test_as_image_takes_what_people_have(tmp_path, photo):
     photo.save(tmp_path / "a.png")
     array, expected = np.asarray(photo), pixels(photo)

@@ -1,6 +1,7 @@
 """The `torchface` command. `torchface NAME` is the click command `NAME` of the module `torchface.cli.NAME`."""
 
 import errno
+import warnings
 from importlib import import_module
 from typing import Any
 
@@ -45,3 +46,4 @@ def main(ctx: click.Context) -> None:
     # Pillow's process-wide default would refuse a 200-megapixel phone's photos. Ours is checked in its place.
     before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
     ctx.call_on_close(lambda: setattr(Image, "MAX_IMAGE_PIXELS", before))
+    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)

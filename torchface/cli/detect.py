@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -95,13 +96,18 @@ def detect(
             team.total()
         bar = stack.enter_context(tqdm(total=mine, unit=" photos", disable=True if team.rank else None, leave=False))
         job = _Job(archive, draw, bar)
-        for result in find_faces(landmarker, job.remaining(photos, team), device, given):
-            job.save(result)
+        try:
+            for result in find_faces(landmarker, job.remaining(photos, team), device, given):
+                job.save(result)
+        except KeyboardInterrupt:
+            if archive:
+                tqdm.write("What is done is kept: run the same command, without --overwrite, to resume.", sys.stderr)
+            raise
         counts = dict(zip(_COUNTS, team.total(*(job.counts[key] for key in _COUNTS)), strict=True))
         if team.rank:
             return
         if archive:
-            archive.finish(landmarker.names, team.size)
+            archive.finish(landmarker.names, counts["photos"] if team.size > 1 else 0)
     _summarise(counts, output, draw)
     if counts["failed"]:
         raise click.exceptions.Exit(1)

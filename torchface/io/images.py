@@ -75,8 +75,9 @@ def write_image(path: str | os.PathLike[str], image: Tensor) -> None:
     kind = Path(path).suffix.lower()
     if kind not in SUFFIXES or Image.registered_extensions().get(kind) not in _formats():
         raise InputError(f"{path}: the name must end in an image suffix, such as .png or .jpg")
+    picture = Image.merge("RGB" if len(pixels) == 3 else "L", [Image.fromarray(plane) for plane in pixels.numpy()])
     with atomic_path(path) as partial:
-        Image.fromarray(pixels.permute(1, 2, 0).squeeze(2).numpy()).save(partial, quality=95)
+        picture.save(partial, quality=95)
 
 
 def as_image(x: str | os.PathLike[str] | Image.Image | np.ndarray | Tensor, *, bgr: bool = False) -> Tensor:
@@ -140,8 +141,12 @@ def _from_pil(image: Image.Image, grey: bool) -> Tensor:
         image = image.convert("RGB")
     if grey and image.mode != "L":
         image = image.convert("L")
-    pixels = _from_array(np.asarray(image if turn is None else image.transpose(turn)))
-    return pixels if grey else pixels.expand(3, -1, -1).contiguous()
+    if turn is not None:
+        image = image.transpose(turn)
+    pixels = np.empty((1 if grey else 3, image.height, image.width), dtype=np.uint8)
+    for channel, plane in enumerate(pixels):  # One at a time, to hold no further copy of a large photo.
+        plane[...] = np.asarray(image if image.mode == "L" else image.getchannel(channel))
+    return torch.from_numpy(pixels)
 
 
 def _orientation(image: Image.Image) -> int:
@@ -173,7 +178,8 @@ def _reading(path: str | os.PathLike[str]) -> Iterator[None]:
         raise InputError(f"{path}: not an image, or its header is damaged") from None
     except Image.DecompressionBombError:
         limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
-        raise InputError(f"{path}: over the limit of {limit:,} pixels (twice PIL.Image.MAX_IMAGE_PIXELS)") from None
+        whose = " (twice PIL.Image.MAX_IMAGE_PIXELS, which you may raise)" if limit < MAX_PIXELS else ""
+        raise InputError(f"{path}: over the limit of {min(limit, MAX_PIXELS):,} pixels{whose}") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except MemoryError:

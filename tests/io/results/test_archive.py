@@ -168,6 +168,13 @@ def test_two_runs_cannot_write_one_output(folder):
         run(folder, "jsonl")
 
 
+def test_results_that_another_machine_kept_to_itself_are_missed(folder):
+    archive = Archive(folder / "out.csv", "csv", {}, folder)
+    with archive.writing(overwrite=False), pytest.raises(InputError, match="same output folder"):
+        archive.finish(NAMES, shared=2)
+    assert not (folder / "out.csv").exists()
+
+
 def test_a_full_disk_keeps_whole_lines(folder):
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (900, limits[1]))

@@ -97,9 +97,10 @@ class Archive:
         if self._known.get(self._name(source), (None, 0))[0] is None:
             self._append(source, {"error": error.removeprefix(f"{source.path}: "), "faces": []})
 
-    def finish(self, names: Sequence[str], processes: int = 1) -> None:
-        if processes > 1 or self._repeated:
-            self.journal.tidy()
+    def finish(self, names: Sequence[str], shared: int = 0) -> None:
+        """`shared` is the number of photos, if several processes did them."""
+        if (shared or self._repeated) and self.journal.tidy() < shared:
+            raise InputError(f"{self.output}: results are missing; every process must see the same output folder")
         if write := _EXPORTS.get(self.kind):
             with atomic_path(self.output) as partial:
                 with partial.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:

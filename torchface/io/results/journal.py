@@ -59,8 +59,8 @@ class Journal:
         last = deque(_read(self.path), maxlen=1)
         return bool(last) and b'"exported":"finished"' in last[0][:40] and self.files() == [self.path]
 
-    def tidy(self) -> None:
-        """Take in the shards, drop a line that a kill cut short, and keep only each photo's last line."""
+    def tidy(self) -> int:
+        """Take in the shards, drop a line that a kill cut short, keep each photo's last line, and count the photos."""
         files, last, count, clean = self.files(), {}, 0, True
         for file in files:
             for line, record in self._lines(file):
@@ -77,6 +77,7 @@ class Journal:
         for file in files:
             if file != self.path:
                 file.unlink()
+        return sum(isinstance(key, str) for key in last)
 
     def _lines(self, path: Path) -> Iterator[tuple[bytes, Record | None]]:
         for row, line in enumerate(_read(path), 1):
