@@ -48,6 +48,7 @@ class Steps(torch.nn.Module):
 LAYERS = {
     "PCNN": lambda n: (Steps(PCNN(learnable=True)), (torch.rand(n, 1, 9, 9),)),
     "Snake": lambda n: (Steps(Snake(balloon=0.01, learnable=True)), (torch.rand(n, 1, 9, 9), 8 * torch.rand(n, 5, 2))),
+    "long Snake": lambda n: (Steps(Snake(learnable=True)), (torch.rand(n, 1, 9, 9), 8 * torch.rand(n, 128, 2))),
     "EllipseMatcher": lambda n: (EllipseMatcher([(2, 1)]), (torch.rand(n, 1, 9, 9),)),
 }
 CASES = {

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchface.errors import InputError
-from torchface.nn.pcnn import PCNN, correlate, fire
+from torchface.nn.pcnn import PCNN, add_conv2d_, fire
 
 CONSTANTS = {
     "feed_decay": 0.25,
@@ -49,9 +49,10 @@ def test_matches_a_per_pixel_loop(radius, sigma, device):
 
 
 @given(st.integers(1, 9), st.integers(1, 9), st.sampled_from([3, 5, 7]))
-def test_correlate_is_conv2d(height, width, size):
-    image, kernels = torch.rand(2, 1, height, width), torch.randn(2, size, size)
-    torch.testing.assert_close(correlate(image, kernels), F.conv2d(image, kernels[:, None], padding="same"))
+def test_shifted_sums_are_conv2d(height, width, size):
+    image, kernel = torch.rand(2, 1, height + size - 1, width + size - 1), torch.randn(size, size)
+    found = add_conv2d_(torch.ones(2, 1, height, width), image, kernel)
+    torch.testing.assert_close(found, 1 + F.conv2d(image, kernel[None, None]))
 
 
 def test_steps_with_explicit_state_give_the_sequence(device):

@@ -61,6 +61,16 @@ def test_stiffness_is_the_papers_internal_energy(closed):
     torch.testing.assert_close(x @ stiffness(9, 0.3, 0.7, closed, x) @ x, 0.3 * first + 0.7 * second)
 
 
+@pytest.mark.parametrize("count", [12, 128, 131])
+def test_a_step_solves_the_semi_implicit_system(count, device):
+    start = (circle(20, count=count) + torch.randn(1, count, 2)).double()
+    system = stiffness(count, 0.5, 2.0, True, start) + 0.25 * torch.eye(count)
+    expected = torch.linalg.solve(system, 0.25 * start - torch.tensor([0.5, 0]))
+    snake = Snake(alpha=0.5, beta=2, gamma=0.25, max_move=100).to(device)
+    torch.testing.assert_close(snake(None, start.to(device), 1, energy=(FLAT + X / 2).to(device)).cpu(), expected)
+    assert snake(FLAT[:0].to(device), start[:0].to(device), 1).shape == (0, count, 2)
+
+
 def test_blur_is_scipy_s():
     image = torch.rand(1, 1, 9, 20)
     expected = gaussian_filter(image[0, 0].numpy(), 2, mode="nearest", truncate=3)

@@ -35,22 +35,20 @@ def fire(excess: Tensor, slope: float = 10.0) -> Tensor:
     return pulse + (soft - soft.detach())
 
 
-def correlate(image: Tensor, kernels: Tensor) -> Tensor:
-    """`conv2d` of (B, 1, H, W) with (C, k, k) odd kernels, zero-padded, as a sum of shifted images.
+def add_conv2d_(total: Tensor, padded: Tensor, kernel: Tensor) -> Tensor:
+    """Add `conv2d` of a padded (B, 1, H + k - 1, W + k - 1) image and a (k, k) kernel to (B, 1, H, W) `total`.
 
-    With one input channel this is several times as fast on a CPU as `F.conv2d`, and autocast leaves it alone.
+    With one channel, summing shifted images is several times as fast on a CPU as `F.conv2d`, and ignores autocast.
 
-    >>> correlate(torch.ones(1, 1, 1, 3), torch.ones(1, 3, 3))
-    tensor([[[[2., 3., 2.]]]])
+    >>> add_conv2d_(torch.zeros(1, 1, 1, 2), torch.ones(1, 1, 3, 4), torch.ones(3, 3))
+    tensor([[[[9., 9.]]]])
     """
-    size, (height, width) = kernels.shape[-1], image.shape[2:]
-    padded = F.pad(image, (size // 2,) * 4)
-    taps = kernels.flatten(1).T[:, :, None, None].unbind()
-    out = padded[..., :height, :width] * taps[0]
-    for index in range(1, size * size):
-        top, left = divmod(index, size)
-        out.addcmul_(padded[..., top : top + height, left : left + width], taps[index])
-    return out
+    height, width = total.shape[2:]
+    for top, taps in enumerate(kernel.unbind()):
+        rows = padded.narrow(2, top, height)
+        for left, tap in enumerate(taps.unbind()):
+            total.addcmul_(rows.narrow(3, left, width), tap)
+    return total
 
 
 class PCNN(nn.Module):
@@ -129,13 +127,16 @@ class PCNN(nn.Module):
     def step(self, stimulus: Tensor, state: PCNNState | None = None) -> PCNNState:
         """Equations 1 to 5, once. The stimulus may change between steps; the output is the new state's `pulse`."""
         check_grey("stimulus", stimulus)
+        started = state is not None
         state = self.initial_state(stimulus) if state is None else state
         for name, value in zip(PCNNState._fields, state, strict=True):
             check_shape(f"state.{name}", value, *stimulus.shape)
-        kernels = torch.stack([self.feed_gain * self.feed_kernel, self.link_gain * self.link_kernel])
-        near = correlate(state.pulse, kernels.to(state.pulse.dtype))
-        feed = torch.addcmul(near[:, :1], state.feed, self.feed_decay.clamp(0, 1)).add_(stimulus)
-        link = torch.addcmul(near[:, 1:], state.link, self.link_decay.clamp(0, 1))
+        padded = F.pad(state.pulse, (self.feed_kernel.shape[0] // 2,) * 4)
+        feed = torch.addcmul(stimulus, state.feed, self.feed_decay.clamp(0, 1))
+        link = state.link * self.link_decay.clamp(0, 1)
+        if started:  # no neuron has fired before the first step
+            add_conv2d_(feed, padded, self.feed_gain * self.feed_kernel.to(feed.dtype))
+            add_conv2d_(link, padded, self.link_gain * self.link_kernel.to(link.dtype))
         pulse = fire((feed - state.threshold).addcmul_(feed, self.beta * link), self.slope)
         # Through so large a jump the surrogate's gradient would swamp the true one, and training would diverge.
         threshold = (self.threshold_decay.clamp(0, 1) * state.threshold).addcmul_(pulse.detach(), self.threshold_gain)

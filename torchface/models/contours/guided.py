@@ -115,7 +115,7 @@ class Guided(nn.Module):
         inner, outer = _nearby(_FACE, start, 0.8, 2.0)
         number = best_pulse(times, inner, (outer - 2 * inner).relu(), face_pulse)
         # No landmark marks the hairline, so above the brows the pulse has the say.
-        forehead = (-2.5 * (_FACE.grid(times)[1] + 0.5)).clamp(0, 1)
+        forehead = (-10 * (_FACE.grid(times)[1] + 0.55)).clamp(0, 2.5)
         pressure = forehead * (blur(lit(times, number), 1.0) - 0.6)
         frames = slide(self.face, _FACE, start, self.steps, history, image=_FACE.cut(view.shade), pressure=pressure)
         return [

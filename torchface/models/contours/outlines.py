@@ -37,7 +37,7 @@ _BOTH = {**{name.replace("right_", "left_"): (-x, y) for name, (x, y) in _HALF.i
 MEAN_FACE = tuple(_BOTH[name] for name in ALL_70)
 JAW, RIGHT_EYE, LEFT_EYE, MOUTH = slice(0, 17), slice(36, 42), slice(42, 48), slice(48, 60)
 _NOSE_TIP = ALL_70.index("nose_tip")
-_HAIRLINE = -1.1
+_HAIRLINE = -1.2
 
 
 class Starts(NamedTuple):
@@ -83,9 +83,10 @@ def start_curves(points: Tensor, names: Sequence[str], mean: Tensor) -> Starts:
 
     jaw = shape[:, JAW]
     right, left = jaw[:, :1], jaw[:, -1:]
-    angles = torch.arange(1, 8, device=mean.device).to(mean.dtype)[:, None] * (torch.pi / 8)
+    angles = torch.arange(1, 16, device=mean.device).to(mean.dtype)[:, None] * (torch.pi / 16)
     x, y = right.lerp(left, (1 - angles.cos()) / 2).split(1, 2)
-    forehead = torch.cat([x, y + (_HAIRLINE - y) * angles.sin() ** 0.8], 2)
-    face = torch.cat([right, forehead, jaw[:, 1:].flip(1)], 1)
-    parts = (face, shape[:, MOUTH], shape[:, RIGHT_EYE], shape[:, LEFT_EYE])
-    return Starts(matrix, torch.stack([subdivide(part) for part in parts], 1), shape[:, _NOSE_TIP])
+    forehead = torch.cat([x, y + (_HAIRLINE - y) * angles.sin()], 2)
+    jaw = jaw.flip(1)
+    jaw = torch.stack([jaw[:, :-1], (jaw[:, :-1] + jaw[:, 1:]) / 2], 2).flatten(1, 2)
+    features = [subdivide(shape[:, part]) for part in (MOUTH, RIGHT_EYE, LEFT_EYE)]
+    return Starts(matrix, torch.stack([torch.cat([right, forehead, jaw], 1), *features], 1), shape[:, _NOSE_TIP])

@@ -36,6 +36,7 @@ def slopes(image: Tensor) -> tuple[Tensor, Tensor]:
 def image_energy(image: Tensor, w_line: float | Tensor, w_edge: float | Tensor, sigma: float) -> Tensor:
     """`w_line * I - w_edge * |∇I|` of the blurred image: low on dark lines and on edges. (B, 1, H, W) in and out.
 
+    >>> import torch
     >>> image_energy(torch.tensor([[[[0.0, 0, 1, 1]]]]), 0, 1, 0).round(decimals=2) + 0
     tensor([[[[ 0.0000, -0.5000, -0.5000,  0.0000]]]])
     """

@@ -1,5 +1,7 @@
 """The semi-implicit steps of a snake."""
 
+import math
+from collections.abc import Callable
 from typing import Literal
 
 import torch
@@ -7,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 Ends = Literal["closed", "free", "fixed"]
+_FOURIER_FROM = 128  # points; below this a matrix product is faster
 
 
 def stiffness(count: int, alpha: float | Tensor, beta: float | Tensor, closed: bool, like: Tensor) -> Tensor:
@@ -15,6 +18,22 @@ def stiffness(count: int, alpha: float | Tensor, beta: float | Tensor, closed: b
     first = eye.roll(1, 0) - eye if closed else eye.diff(dim=0)
     second = first.roll(1, 0) - first if closed else first.diff(dim=0)
     return alpha * (first.T @ first) + beta * (second.T @ second)
+
+
+def _smoother(
+    alpha: float | Tensor, beta: float | Tensor, spring: float | Tensor, ends: Ends, moving: Tensor, curves: Tensor
+) -> Callable[[Tensor], Tensor]:
+    """The map `x -> (I + A + spring I)⁻¹ x` along the last dimension of tensors like `curves`."""
+    count = curves.shape[-1]
+    if ends == "closed" and count >= _FOURIER_FROM and curves.numel():  # A is circulant, so waves only shrink
+        waves = 2 - 2 * (torch.arange(count // 2 + 1, device=curves.device).to(curves) * (math.tau / count)).cos()
+        gains = 1 / (1 + spring + alpha * waves + beta * waves.square())
+        return lambda x: torch.fft.irfft(torch.fft.rfft(x) * gains, count)
+    # In float64, or a stiff curve would drift by rounding. Entries near underflow would slow every step.
+    eye = torch.eye(count, dtype=torch.float64, device=curves.device)
+    system = eye + moving[:, None] * (stiffness(count, alpha, beta, ends == "closed", eye) + spring * eye)
+    inverse = F.hardshrink(torch.linalg.inv_ex(system).inverse.T, 1e-20).to(curves.dtype).contiguous()
+    return lambda x: x @ inverse
 
 
 def evolve(
@@ -53,12 +72,8 @@ def evolve(
     to_grid = (2 / last.clamp_min(1)).expand(2, 1, count).contiguous()
     minus_one = -torch.ones_like(to_grid)
 
-    # In float64, or a stiff curve would drift by rounding. Entries near underflow would slow every step.
-    eye = torch.eye(count, dtype=torch.float64, device=now.device)
-    moving = F.pad(eye.new_ones(count - 2), (1, 1), value=float(ends != "fixed"))
-    system = stiffness(count, alpha, beta, ends == "closed", eye) + (0 if spring is None else spring) * eye
-    inverse = torch.linalg.inv_ex(eye + moving[:, None] * system / gamma).inverse
-    smooth, moving = F.hardshrink(inverse.T, 1e-20).to(now.dtype).contiguous(), moving.to(now.dtype)
+    moving = F.pad(now.new_ones(count - 2), (1, 1), value=float(ends != "fixed"))
+    smooth = _smoother(alpha / gamma, beta / gamma, 0 if spring is None else spring / gamma, ends, moving, now)
     rest = now if spring is not None else now.mean(3, keepdim=True)
 
     low, high = (limit.expand_as(now).contiguous() for limit in (low, high))
@@ -72,7 +87,7 @@ def evolve(
             outward = outward if balloon is None else outward + balloon
             uphill = torch.addcmul(uphill, _normals(now, ends == "closed"), outward, value=-1)
         offset = now - rest
-        move = (torch.addcmul(offset, uphill, rate, value=-1) @ smooth).sub_(offset)
+        move = smooth(torch.addcmul(offset, uphill, rate, value=-1)) - offset
         now = torch.addcmul(now, move.clamp(-max_move, max_move), moving).clamp(low, high)
         if history:
             frames.append(now)
