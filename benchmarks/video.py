@@ -72,19 +72,21 @@ def jitter(matches: Matches) -> Tensor:
     return misses.diff(dim=0).square().sum(-1).nanmean().sqrt()
 
 
-def measure(runners: dict[str, Runner], name: str, count: int) -> dict[str, dict[str, float]]:
-    """For each runner: its jitter and core error on each path, and its milliseconds a frame over all."""
-    values: dict[str, dict[str, list[float]]] = {who: defaultdict(list) for who in runners}
+def measure(runners: dict[str, Runner], name: str, count: int) -> dict[str, Tensor]:
+    """For each runner, (3, paths): the median clip's jitter, the mean core error, and the frames a second."""
+    values: dict[tuple[str, str], list[Tensor]] = defaultdict(list)
     for path, scenes in clips(name, count):
         frames = torch.stack([scene.image for scene in scenes])
         labels = Labels(Path(), ALL_70, [scene.photo for scene in scenes])
         for who, run in runners.items():
             found, seconds = run(frames)
             matches = match_faces(labels, found, found[0].names)
-            values[who][f"jitter, {path}"].append(float(jitter(matches)))
-            values[who][f"error, {path}"].append(float(metrics.capped_mean(matches.errors)))
-            values[who]["ms"].append(1000 * seconds / len(frames))
-    return {who: {key: float(torch.tensor(row).nanmean()) for key, row in own.items()} for who, own in values.items()}
+            values[who, path].append(torch.tensor([jitter(matches), metrics.capped_mean(matches.errors), seconds]))
+    results = {}
+    for who in runners:
+        jitters, errors, times = torch.stack([torch.stack(values[who, path]) for path in PATHS]).unbind(2)
+        results[who] = torch.stack([jitters.nanquantile(0.5, dim=1), errors.mean(1), FRAMES / times.mean(1)])
+    return results
 
 
 @click.command(help=__doc__)
@@ -99,24 +101,21 @@ def main(model: str, device: str, name: str, count: int) -> None:
         PEER: lambda frames: ask_clip("facemesh_tracking", frames, fresh=True, faces=1),
         OURS: runner(lambda: Tracker(near), BATCH, device),
         "`Tracker`, default range": runner(lambda: Tracker(default), BATCH, device),
+        f"{OURS}, `every_frame`": runner(lambda: Tracker(near, every_frame=True), BATCH, device),
         f"{OURS}, a frame a call": runner(lambda: Tracker(near), 1, device),
         f"`Landmarker` on every frame, `min_face={PEER_RANGE}`": runner(lambda: near, BATCH, device),
     }
     results = measure(runners, name, count)
-    ours, peer = results[OURS], results[PEER]
-    for path in PATHS:
-        check(f"jitter over MediaPipe's, {path}", ours[f"jitter, {path}"] / peer[f"jitter, {path}"], at_most=0.5)
-        check(f"error over MediaPipe's, {path}", ours[f"error, {path}"] / peer[f"error, {path}"], at_most=1)
-    check("frame rate over MediaPipe's", peer["ms"] / ours["ms"], at_least=2)
+    for path, ratios in zip(PATHS, (results[OURS] / results[PEER]).T, strict=True):
+        check(f"jitter over MediaPipe's, {path}", ratios[0], at_most=0.5)
+        check(f"error over MediaPipe's, {path}", ratios[1], at_most=1)
+        check(f"frame rate over MediaPipe's, {path}", ratios[2], at_least=2)
+    styles = {"Jitter": ".2f", "Core error": ".2f", "Frames/s": ".0f"}
     rows = [
-        [
-            who,
-            *(" / ".join(figure(row[f"{kind}, {path}"]) for path in PATHS) for kind in ("jitter", "error")),
-            f"{1000 / row['ms']:.0f}",
-        ]
-        for who, row in results.items()
+        [who, *(" / ".join(figure(x, style) for x in row) for row, style in zip(result, styles.values(), strict=True))]
+        for who, result in results.items()
     ]
-    text = table(["", *(f"{kind}: {' / '.join(PATHS)}" for kind in ("Jitter", "Core error")), "Frames/s"], rows)
+    text = table([" / ".join(PATHS).capitalize(), *styles], rows)
     print(text)
     if (model, device, name, count) == ("default", "cpu", TEST_SET, CLIPS):
         rewrite(DOCS / "video.md", "video", text)

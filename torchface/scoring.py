@@ -77,11 +77,11 @@ def box_size(boxes: Tensor) -> Tensor:
 
 
 def _nearest(truth: Tensor, boxes: Tensor, faces: Faces) -> tuple[Tensor, Tensor, Tensor]:
-    """Each labelled face's nearest result. One that is a whole box away is another face's, and so is none."""
+    """Each labelled face's nearest result. One that is half a box away is another face's, and so is none."""
     if not len(faces):
         return torch.full_like(truth, torch.nan), torch.zeros(truth.shape[:2]), torch.zeros(truth.shape[:2]).bool()
     distance, row = (truth[:, None] - faces.points).norm(dim=-1).nanmean(-1).nan_to_num(torch.inf).min(1)
-    found = (distance <= box_size(boxes))[:, None]
+    found = (distance <= box_size(boxes) / 2)[:, None]
     points = faces.points[row].where(found[..., None], torch.nan)
     return points, faces.confidence[row] * found, faces.inliers[row] & found
 

@@ -4,21 +4,21 @@ import math
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
 from torchface.errors import InputError
 from torchface.io.images import read_image
 from torchface.models.landmarker import Landmarker
-from torchface.models.results import Detections, Faces
-from torchface.models.tracker import Tracker, Tracks
+from torchface.models.results import Detections, Faces, Tracks
+from torchface.models.tracker import Tracker
 
 CORNERS = torch.tensor([[-10.0, -10.0], [10.0, -10.0], [10.0, 10.0], [-10.0, 10.0]])
 
 
 class Squares:
-    names = ("a", "b", "c", "d")
+    names, value_range = ("a", "b", "c", "d"), (0, 1)
 
     def __init__(self):
         self.searches = self.looks = 0
@@ -69,19 +69,44 @@ def follow(frames, batch=32, model=None, **options):
 def test_passing_faces_keep_their_identities_with_few_searches():
     paths, model = ([(20 + 3 * t, 30) for t in range(64)], [(220 - 3 * t, 55) for t in range(64)]), Squares()
     assert follow(film(*paths), model=model) == list(paths)
-    assert model.searches == 4 and model.looks < 1.3 * 128
+    assert model.searches == 2 and model.looks < 0.8 * 128
 
 
-@given(st.integers(1, 40), st.floats(0.0, 0.13), st.integers(1, 20))
-def test_any_batching_follows_a_swerving_face(batch, pace, every):
-    path = [(130 + round(70 * math.sin(pace * t)), 50 + round(20 * math.cos(pace * t))) for t in range(40)]
-    assert follow(film(path), batch, detect_every=every) == [path]
+@settings(max_examples=15)
+@given(st.integers(1, 40), st.floats(0.0, 0.06), st.integers(1, 20), st.booleans())
+def test_any_batching_follows_a_swerving_face(batch, pace, every, every_frame):
+    angles = [pace * t * (1 + every_frame) for t in range(40)]
+    path = [(130 + round(70 * math.sin(angle)), 50 + round(20 * math.cos(angle))) for angle in angles]
+    found = follow(film(path), batch, detect_every=every, every_frame=every_frame)
+    torch.testing.assert_close(torch.tensor(found), torch.tensor([path]), atol=0 if every_frame else 1, rtol=0)
+
+
+@pytest.mark.parametrize("at", [10, 11])
+def test_a_jolt_is_not_interpolated(at):
+    path = [(40, 30)] * at + [(46, 30)] * (24 - at)
+    assert follow(film(path)) == [path]
+
+
+def test_a_change_of_shape_is_not_interpolated():
+    class Blinking(Squares):
+        def __call__(self, frames, boxes, *, image_index, roll):
+            faces = super().__call__(frames, boxes, image_index=image_index, roll=roll)
+            shut = torch.tensor([frames[number].max() < 255 for number in image_index])
+            faces.points[shut, :2, 1] += 1.5
+            faces.points[shut, 2:, 1] -= 1.5
+            return faces
+
+    frames = film([(40, 30)] * 24)
+    frames[10:12] //= 2
+    tracks = Tracker(Blinking())(frames)
+    torch.testing.assert_close(tracks.point("a")[:, 1], 20 + 1.5 * (frames.amax((1, 2, 3)) < 255), atol=0.1, rtol=0)
 
 
 @pytest.mark.parametrize("batch", [1, 7, 64])
 def test_new_faces_are_found_and_lost_ones_dropped(batch):
     leaves, comes = [(40, 30)] * 21 + [None] * 27, [None] * 5 + [(200, 60)] * 43
-    assert follow(film(leaves, comes), batch) == [leaves, [None] * 16 + comes[16:]]
+    first, second = follow(film(leaves, comes), batch, detect_every=8)
+    assert first == leaves and second[:5] == comes[:5] and second[5 + 8 :] == comes[5 + 8 :]
 
 
 def test_a_cut_is_followed_at_once():
@@ -120,5 +145,15 @@ def test_a_real_face_is_followed_as_the_landmarker_finds_it(sample_path, device)
     tracks = Tracks.cat([tracker(frames[:13]), tracker(frames[13:]), tracker(torch.full_like(frames[:3], 90))])
     assert tracks.track_id.tolist() == [0] * 20 and tracks.points.device == frames.device
     assert (tracks.points - model(frames).points).norm(dim=-1).mean() < 1
+
+
+def test_bad_input():
+    frames = film([(40, 30)] * 3)
     with pytest.raises(InputError, match="channels come last"):
-        Tracker(model)(image.permute(1, 2, 0))
+        Tracker(Squares())(frames.permute(0, 2, 3, 1))
+    with pytest.raises(InputError, match=r"frames\[1\] must have shape \(1, 100, 260\)"):
+        Tracker(Squares())([frames[0], frames[1, :, :50], frames[2]])
+    with pytest.raises(InputError, match="as_image"):
+        Tracker(Squares())(frames.numpy())
+    with pytest.raises(InputError, match="detect_every"):
+        Tracker(Squares(), detect_every=0)

@@ -18,7 +18,8 @@ from torchface.io.atomic import atomic_path
 from torchface.io.labels import read_boxes
 from torchface.io.results import face_records
 from torchface.io.video import Frame, VideoReader, write_video
-from torchface.models.tracker import Tracker, Tracks
+from torchface.models.results import Tracks
+from torchface.models.tracker import Tracker
 
 _BATCH_FRAMES = 32
 _BATCH_PIXELS = 1 << 25
@@ -58,9 +59,10 @@ def _first_boxes(file: Path, source: Path) -> Tensor:
 @click.argument("source", metavar="VIDEO", type=_PATH)
 @click.option("--output", "-o", type=_PATH, help="Write the results to this .jsonl file, a line a frame.")
 @click.option("--draw", type=_PATH, help="Write the video with its faces drawn: .mp4, .mov, .mkv or .webm.")
-@click.option("--detect-every", default=16, show_default=True, metavar="FRAMES", help="How soon a new face is found.")
+@click.option("--detect-every", default=32, show_default=True, metavar="FRAMES", help="How soon a new face is found.")
 @click.option("--patience", default=30, show_default=True, metavar="FRAMES", help="How long a lost face keeps its id.")
 @click.option("--smoothing", default=1.0, show_default=True, help="How much to steady the points; 0 for not at all.")
+@click.option("--every-frame", is_flag=True, help="Run the model on each frame, and interpolate none.")
 @options.model_option
 @options.boxes_option
 @options.min_face_option
@@ -72,6 +74,7 @@ def video(
     detect_every: int,
     patience: int,
     smoothing: float,
+    every_frame: bool,
     model: str,
     boxes: Path | None,
     min_face: float | None,
@@ -89,7 +92,9 @@ def video(
     landmarker, first = options.load_model(model, min_face, device), _first_boxes(boxes, source) if boxes else None
     if boxes:
         landmarker.detector = None
-    tracker = Tracker(landmarker, detect_every=detect_every, patience=patience, smoothing=smoothing)
+    tracker = Tracker(
+        landmarker, detect_every=detect_every, patience=patience, smoothing=smoothing, every_frame=every_frame
+    )
     errors: list[InputError] = []
     with ExitStack() as stack:
         reader = stack.enter_context(VideoReader(source))

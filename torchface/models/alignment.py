@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchface.errors import InputError, check_shape
-from torchface.models.inputs import Images, count_images, image_chunks, on_host
+from torchface.errors import InputError, check_shape, on_host
+from torchface.models.inputs import Images, count_images, image_chunks
 from torchface.models.results import LAYOUTS, Faces
 from torchface.nn.affine import invert, scale_of, transform
 from torchface.nn.helmert import HelmertLMedS

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -23,7 +23,7 @@ class Rows:
     """Tensors that share their first dimension. Index or move them together."""
 
     def _tensors(self) -> dict[str, Tensor]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, Tensor)}
 
     def __len__(self) -> int:
@@ -65,7 +65,7 @@ def register_pytree(cls: type[Rows]) -> None:
 
     def flatten(rows: Rows) -> tuple[list[Tensor], Any]:
         tensors = rows._tensors()
-        rest = tuple((field.name, getattr(rows, field.name)) for field in fields(rows) if field.name not in tensors)
+        rest = tuple((each.name, getattr(rows, each.name)) for each in fields(rows) if each.name not in tensors)
         return list(tensors.values()), (tuple(tensors), rest)
 
     def flatten_with_keys(rows: Rows) -> tuple[list[tuple[Any, Tensor]], Any]:
@@ -153,5 +153,14 @@ class Faces(Detections):
         return tv_tensors.KeyPoints(self.points, canvas_size=tuple(size))
 
 
+@dataclass(frozen=True, eq=False)
+class Tracks(Faces):
+    """The faces of a run of frames, by frame and then by identity. `image_index` is the frame's place in the call."""
+
+    track_id: Tensor = field(kw_only=True)
+    """(N,) int64, from 0 in order of appearance."""
+
+
 register_pytree(Detections)
 register_pytree(Faces)
+register_pytree(Tracks)

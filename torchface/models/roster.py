@@ -14,6 +14,7 @@ from torchface.nn.helmert import fit_helmert
 _SAME_FACE = 0.2
 """The least IoU of a detection with the track that it continues."""
 _DRIFT = 0.2
+"""In face sizes. The landmarker is as accurate from a box this far off, or `_TURN` degrees out."""
 _TURN = 25.0
 
 
@@ -82,12 +83,13 @@ class Roster(Rows):
         sides = self.sides.repeat(count, 1) * scale_of(motion)[:, None]
         return torch.cat([motion[..., 2], sides, faces.roll[:, None]], 1).view(count, -1, 5)
 
-    def moved(self, places: Tensor, time: int) -> Self:
-        """After a run of (T, F, 5) `places` that ends at `time`."""
-        times = torch.full_like(self.time, time)
-        before, steps = (places[-2], torch.ones_like(times)) if len(places) > 1 else (self.place, times - self.time)
-        speed = ((places[-1] - before)[:, :2] / steps[:, None]).where(steps[:, None] > 0, self.speed)
-        return replace(self, place=places[-1], speed=speed, time=times)
+    def moved(self, places: Tensor, times: Tensor) -> Self:
+        """After a run of (T, F, 5) `places` at (T,) `times`."""
+        now = times[-1].expand_as(self.time)
+        before, then = (places[-2], times[-2]) if len(times) > 1 else (self.place, self.time)
+        steps = (now - then)[:, None]
+        speed = ((places[-1] - before)[:, :2] / steps).where(steps > 0, self.speed)
+        return replace(self, place=places[-1], speed=speed, time=now)
 
     def updated(self, rows: Tensor, new: Self) -> Self:
         """With these rows replaced."""

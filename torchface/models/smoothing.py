@@ -10,17 +10,19 @@ REACH = 8
 """Frames on each side that a frame's points may draw on."""
 _SHAPE_FRAMES = 4.0
 _MOTION_FRAMES = 2.5
-_SHAPE_NOISE = 0.01
-_MOTION_NOISE = 0.005
+_SHAPE_NOISE = 3.0
+_MOTION_NOISE = 3.0
+"""These two are in units of the measured noise: the median point's change of shape from one frame to the next."""
+_NOISE_RANGE = (0.002, 0.008)
+"""In face sizes."""
 
 
-def _neighbours(track: Tensor, frame: Tensor, first: int, offsets: Tensor) -> tuple[Tensor, Tensor]:
-    """For the rows from `first` on: (n, W) the same track's row at each offset in time, and whether it has one."""
-    keys = (track << 32) + frame
-    ordered, order = keys.sort()
-    wanted = keys[first:, None] + offsets
-    place = torch.searchsorted(ordered, wanted).clamp_max(len(keys) - 1)
-    return order[place], ordered[place] == wanted
+def find_rows(track: Tensor, frame: Tensor, of_track: Tensor, at_frame: Tensor) -> tuple[Tensor, Tensor]:
+    """Among rows with (N,) `track` and `frame`: the row of each of (n,) tracks at (n, W) frames, and if it exists."""
+    keys, order = ((track << 32) + frame).sort()
+    wanted = (of_track[:, None] << 32) + at_frame
+    place = torch.searchsorted(keys, wanted).clamp_max(len(keys) - 1)
+    return order[place], keys[place] == wanted
 
 
 def _parabola(weights: Tensor, offsets: Tensor) -> Tensor:
@@ -51,13 +53,16 @@ def smooth(points: Tensor, size: Tensor, track: Tensor, frame: Tensor, first: in
     if not strength or not len(own):
         return own
     offsets = torch.arange(-REACH, REACH + 1, device=points.device)
-    rows, present = _neighbours(track, frame, first, offsets)
-    unit = (strength * size[first:])[:, None, None]
+    rows, present = find_rows(track, frame, track[first:], frame[first:, None] + offsets)
     centre = own.mean(1, keepdim=True)
     own, others = own - centre, points[rows] - centre[:, None]
     mine = own[:, None].expand_as(others).flatten(0, 1)
     laid = transform(fit_helmert(others.flatten(0, 1), mine), others.flatten(0, 1)).view_as(others) - own[:, None]
-    unlike = laid.square().sum(-1) / (_SHAPE_NOISE * unit).square()
+    squares = laid.square().sum(-1)
+    adjacent = squares.where(present[..., None], torch.nan)[:, offsets.abs() == 1]
+    noise = adjacent.flatten(1).nanmedian(1).values.nan_to_num().sqrt() / size[first:]
+    unit = (strength * noise.clamp(*_NOISE_RANGE) * size[first:])[:, None, None]
+    unlike = squares / (_SHAPE_NOISE * unit).square()
     weights = present[..., None] * (-0.5 * (unlike + (offsets[:, None] / _SHAPE_FRAMES).square())).exp()
     shape = (weights[..., None] * laid).sum(1) / weights.sum(1)[..., None]
 

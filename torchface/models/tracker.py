@@ -1,15 +1,17 @@
 """Follow faces through a video."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
 from torchface.errors import InputError
+from torchface.models.between import fill_between
+from torchface.models.clip import Clip
 from torchface.models.inputs import Images, flat_boxes
 from torchface.models.landmarker import Landmarker
-from torchface.models.results import Detections, Faces, register_pytree
+from torchface.models.results import Detections, Tracks
 from torchface.models.roster import Roster, boxes_of, strayed
 from torchface.models.smoothing import REACH, smooth
 
@@ -19,17 +21,6 @@ _SURE = 0.5
 """A face that the detector misses is kept while its mean confidence is over this."""
 _TWINS = 0.7
 """Two tracks with this IoU are on one face."""
-
-
-@dataclass(frozen=True, eq=False)
-class Tracks(Faces):
-    """The faces of a run of frames, by frame and then by identity. `image_index` is the frame's place in the call."""
-
-    track_id: Tensor = field(kw_only=True)
-    """(N,) int64, from 0 in order of appearance."""
-
-
-register_pytree(Tracks)
 
 
 def _given(boxes: Tensor) -> Detections:
@@ -48,6 +39,8 @@ class Tracker:
         detect_every: a new face is found within this many frames. When a face is in doubt, the detector runs at once.
         patience: a lost face that comes back near its last place within this many frames keeps its identity.
         smoothing: how much unsteadiness counts as noise; 0 leaves the points as they were found.
+        every_frame: run the model on each frame. By default every other frame of a batch is interpolated, wherever the
+            frames round it agree on the face's expression and path.
 
     >>> import torchface
     >>> Tracker()([torchface.read_image(torchface.SAMPLE)] * 3).track_id
@@ -55,12 +48,19 @@ class Tracker:
     """
 
     def __init__(
-        self, model: Landmarker | None = None, *, detect_every: int = 16, patience: int = 30, smoothing: float = 1.0
+        self,
+        model: Landmarker | None = None,
+        *,
+        detect_every: int = 32,
+        patience: int = 30,
+        smoothing: float = 1.0,
+        every_frame: bool = False,
     ) -> None:
         if not (isinstance(detect_every, int) and detect_every >= 1 and patience >= 0 and 0 <= smoothing < torch.inf):
             raise InputError("need a whole detect_every >= 1, patience >= 0 and a finite smoothing >= 0")
         self.model = Landmarker.pretrained() if model is None else model
         self.detect_every, self.patience, self.smoothing = detect_every, patience, smoothing
+        self.every_frame = every_frame
         self.reset()
 
     def reset(self) -> None:
@@ -69,60 +69,57 @@ class Tracker:
         self._due, self._span = 0, self.detect_every
         none, names = _given(torch.zeros(0, 4)), self.model.names
         self._roster = Roster.start(none, 0, 0, len(names))
-        points, blank = self._roster.anchor, torch.zeros(0, len(names))
-        self._recent = Tracks(
-            none.boxes,
-            none.scores,
-            none.roll,
-            none.image_index,
-            points,
-            blank,
-            blank.bool(),
-            names,
-            track_id=none.image_index,
-        )
+        blank = torch.zeros(0, len(names))
+        marks = {"points": self._roster.anchor, "confidence": blank, "inliers": blank.bool()}
+        self._recent = Tracks(**none._tensors(), **marks, names=names, track_id=none.image_index)
 
     @torch.no_grad()
     def __call__(self, frames: Images, boxes: Tensor | None = None) -> Tracks:
         """The next `frames`: (T, C, H, W), a list, or one (C, H, W). `boxes` adds (n, 4) faces of the first."""
-        if not isinstance(frames, list | tuple) and not (isinstance(frames, Tensor) and frames.ndim == 4):
-            frames = [frames]  # type: ignore[list-item]  # The model checks it.
+        clip = Clip(self.model, frames, self.frames)
         if boxes is not None:
-            self._join(_given(boxes))
+            self._join(_given(boxes), self.frames)
         elif self.model.detector is None and not self.frames:
             raise InputError("this model has no detector, so the first call needs boxes")
-        start, parts = self.frames, [self._recent]
-        while (done := self.frames - start) < len(frames):
-            if searched := self.frames >= self._due:
-                self._search(frames[done])
-            parts += self._follow(frames[done : done + min(self._span, self._due - self.frames)], searched)
-        tracks, first = Tracks.cat(parts), len(self._recent)
-        self._recent = tracks[tracks.image_index >= self.frames - REACH]
+        start, end, parts = self.frames, self.frames + len(clip.frames), [self._recent]
+        times = torch.arange(start, end)
+        skipped = ((end - times) % 2 == 0) & (not self.every_frame)  # Never the last, which the next call builds on.
+        skipped[:1] &= start > 0 and boxes is None
+        keys = times[~skipped]
+        while len(keys):
+            now = int(keys[0])
+            if searched := now >= self._due:
+                self._search(clip.frames[now - start], now)
+            good, found = self._follow(clip, keys[keys < min(now + self._span, self._due)], searched)
+            keys, parts = keys[good:], parts + found
+        self.frames = end
+
+        tracks = fill_between(Tracks.cat(parts), times[skipped], clip, _FADED)
+        first, self._recent = len(self._recent), tracks[tracks.image_index >= end - REACH]
         size = (tracks.boxes[:, 2:] - tracks.boxes[:, :2]).mean(1)
         points = smooth(tracks.points, size, tracks.track_id, tracks.image_index, first, self.smoothing)
         tracks = replace(tracks[first:], points=points, image_index=tracks.image_index[first:] - start)
-        return tracks.to(frames[0].device) if len(frames) else tracks
+        return tracks.to(clip.frames[0].device) if clip.frames else tracks
 
-    def _join(self, found: Detections) -> None:
-        roster = self._roster[self.frames - self._roster.time <= self.patience + 1]
-        self._roster = roster.joined(found, self.identities, self.frames)
+    def _join(self, found: Detections, now: int) -> None:
+        roster = self._roster[~self._roster.lost | (now - self._roster.time <= self.patience)]
+        self._roster = roster.joined(found, self.identities, now)
         self.identities += len(self._roster) - len(roster)
 
-    def _search(self, frame: Tensor) -> None:
+    def _search(self, frame: Tensor, now: int) -> None:
         if self.model.detector is not None:
-            self._join(self.model.detector(frame).to("cpu", torch.float32))
-        self._due = self.frames + max(1, self.detect_every // (4 if self._roster.lost.any() else 1))
+            self._join(self.model.detector(frame).to("cpu", torch.float32), now)
+        waiting = not len(self._roster) or self._roster.lost.any()
+        self._due = now + max(1, self.detect_every // (4 if waiting else 1))
 
-    def _follow(self, frames: Images, searched: bool) -> list[Tracks]:
-        """Look for the faces in these frames, and keep the results up to the first frame with a face in doubt."""
-        rows, count = (~self._roster.lost).nonzero()[:, 0], len(frames)
+    def _follow(self, clip: Clip, times: Tensor, searched: bool) -> tuple[int, list[Tracks]]:
+        """Look for the faces at these times. Give how many come before the first doubt, and the faces at those."""
+        rows, count, now = (~self._roster.lost).nonzero()[:, 0], len(times), int(times[0])
         if not len(rows):
-            self.frames += count
-            return []
-        live, index = self._roster[rows], torch.arange(count).repeat_interleave(len(rows))
-        expected = live.expected(self.frames + torch.arange(count))
-        boxes, roll = boxes_of(expected).flatten(0, 1), expected[..., 4].flatten()
-        faces = self.model(frames, boxes, image_index=index, roll=roll).to("cpu", torch.float32)
+            return count, []
+        live, each = self._roster[rows], times.repeat_interleave(len(rows))
+        expected = live.expected(times)
+        faces = clip.look(each, boxes_of(expected).flatten(0, 1), expected[..., 4].flatten())
         strength, confirmed = faces.confidence.mean(1).view(count, -1), live.strength.isnan()
         live = live.anchored(faces.points[: len(rows)], strength[0])
         places = live.carried(faces)
@@ -138,16 +135,17 @@ class Tracker:
         good = int((~doubt).cumprod(0).sum())
 
         # The run grows while the faces go where they were expected, so that little is worked out and thrown away.
-        self._span = max(self._span, min(2 * count, self.detect_every)) if good == count else good + 1
+        reached = int(times[min(good, count - 1)]) - now + 1
+        self._span = max(self._span, 3 * reached // 2 + 2) if good == count else reached
         if not good:
-            self._due = self.frames
-            return []
+            self._due = now
+            return 0, []
         if lost.any():
-            self._due = min(self._due, self.frames + self.detect_every // 4)
-        moved = live.moved(places[:good], self.frames + good - 1)
+            self._due = min(self._due, now + self.detect_every // 4)
+        moved = live.moved(places[:good], times[:good])
         self._roster = self._roster.updated(rows, replace(live, lost=lost)).updated(rows[~lost], moved[~lost])
         tracks = Tracks(**faces._tensors(), names=faces.names, track_id=live.identity.repeat(count))
-        boxes, scores = boxes_of(places).flatten(0, 1), live.score.repeat(count)
-        tracks = replace(tracks, boxes=boxes, scores=scores, image_index=self.frames + index)
-        self.frames += good
-        return [tracks[(index < good) & ~lost.repeat(count)]]
+        tracks = replace(
+            tracks, boxes=boxes_of(places).flatten(0, 1), scores=live.score.repeat(count), image_index=each
+        )
+        return good, [tracks[(each <= times[good - 1]) & ~lost.repeat(count)]]
