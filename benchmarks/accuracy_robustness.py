@@ -95,7 +95,7 @@ def boxes(contest: Contest) -> str:
         used = given.isfinite().all(1) & upright
         runs = contest.box_given([scene for scene, keep in zip(contest.sample, used, strict=True) if keep], given[used])
         grown = {who: growth(run.errors, own[who].errors[used]) for who, run in runs.items()}
-        check(f"growth of the error in %, box: {name}", grown[OURS], at_most=5)
+        check(f"change of the error in %, box: {name}", grown[OURS].abs(), at_most=5)
         rows.append([name, int(used.sum()), *(figure(value, "+.1f", "%") for value in grown.values())])
     return table(["Box", "Faces", OURS, "dlib"], rows)
 
