@@ -28,7 +28,7 @@ def test_crops_matrices_and_a_bad_photo(tmp_path, sample_path):
     write_image("in/blank.png", torch.zeros(1, 64, 64))
     for _ in range(2):  # The second run does not read the first one's crops.
         result = run("--output", "in/crops")
-        assert result.exit_code == 1 and "bad.jpg" in result.output and "Crops: 2," in result.output
+        assert result.exit_code == 1 and "bad.jpg" in result.output and "Photos: 3." in result.output
     bad, blank, first, second = map(json.loads, (tmp_path / "in/crops/crops.jsonl").read_text().splitlines())
     assert "not an image" in bad["error"] and blank["faces"] == []
     assert [line["faces"][0]["crop"] for line in (first, second)] == ["x/a.jpg.1.png", "y/a.jpg.1.png"]

@@ -121,6 +121,15 @@ def test_a_face_that_comes_back_soon_keeps_its_identity(patience, identities):
     assert not any(any(path[5:13]) for path in paths)
 
 
+def test_a_detection_with_no_confident_points_is_no_track():
+    model = Squares()
+    model.detector = lambda frame: Squares().detector(film([(40, 30)], [(200, 60)])[0])
+    tracker = Tracker(model, detect_every=4)
+    tracks = tracker(film([(200, 60)] * 20))
+    assert tracks.track_id.tolist() == [0] * 20 and tracker.identities == 1
+    assert not tracks.points.is_inference()
+
+
 def test_without_a_detector_given_boxes_are_followed():
     model, frames = Squares(), film([(40 + 2 * t, 30) for t in range(40)])
     model.detector = None

@@ -40,6 +40,8 @@ def _interpolated(tracks: Tracks, near: Tracks, times: Tensor) -> tuple[Tracks, 
     size = (near.boxes[:, 2:] - near.boxes[:, :2]).mean(1)
     jolt = (tracks.points[rows].mean(2) * torch.tensor([[1], [-3], [3], [-1]])).sum(1).norm(dim=1)
     change = (transform(fit_helmert(before.points, after.points), before.points) - after.points).norm(dim=2)
+    trust = before.confidence.maximum(after.confidence)  # An unsure point, as on the jaw line, wanders by itself.
+    change = change * (trust / trust.amax(1, keepdim=True).clamp_min(1e-6)) ** 3
     change = change.topk(min(4, change.shape[1])).values.mean(1)
     safe = whole & (jolt < _JOLT * size) & (change < _EXPRESSION * size)
     rough = ((before.points + after.points) / 2).where(present[:, 0, 1:3].all(1)[:, None, None], near.points)

@@ -10,8 +10,8 @@ from torchface.models.inputs import Images, image_batches
 from torchface.models.landmarker import Landmarker
 from torchface.models.results import Faces
 
-_SURROUND = 0.7
-"""How far beyond a box, in its longer sides, the model may read."""
+_REACH = 0.95
+"""How far from a box's centre the model reads, in the box's mean sides, when the face is upright."""
 _GRID = 32
 """A part's corner is on this grid, so that its pyramid has the same pixels as the whole frame's."""
 _LEAST_SIDE = 256
@@ -30,12 +30,22 @@ class Clip:
 
     def look(self, times: Tensor, boxes: Tensor, roll: Tensor) -> Faces:
         """The faces in (n, 4) `boxes` at (n,) `times`, on the host. Only the part of a frame near them is read."""
-        margin = _SURROUND * (boxes[:, 2:] - boxes[:, :2]).amax(1, keepdim=True)
-        size = torch.tensor(self.frames[0].shape[:0:-1])
-        low = (boxes[:, :2] - margin).amin(0).minimum(size - _LEAST_SIDE).clamp_min(0) // _GRID * _GRID
-        high = (boxes[:, 2:] + margin).amax(0).maximum(low + _LEAST_SIDE)
-        (left, top), (right, bottom) = low.long().tolist(), high.long().tolist()
         used, index = times.unique(return_inverse=True)
-        parts = [self.frames[time - self.start][:, top:bottom, left:right] for time in used.tolist()]
-        faces = self.model(parts, boxes - low.repeat(2), image_index=index, roll=roll).to("cpu", torch.float32)
-        return replace(faces, points=faces.points + low)
+        corners, angle = boxes.view(-1, 2, 2), roll.deg2rad()[:, None]
+        reach = _REACH * corners.diff(dim=1).mean(2) * (angle.cos().abs() + angle.sin().abs())
+        # Each frame's corners as (left, top, -right, -bottom), so that one minimum bounds all its faces.
+        bounds = torch.cat([corners.mean(1) - reach, -corners.mean(1) - reach], 1)
+        bounds = bounds.new_zeros(len(used), 4).scatter_reduce(
+            0, index[:, None].expand(-1, 4), bounds, "amin", include_self=False
+        )
+        size, low = torch.tensor(self.frames[0].shape[:0:-1]), bounds[:, :2] // _GRID * _GRID
+        # Parts of one size make one batch. The pad keeps a part that is pushed in from the far edge on the grid.
+        sides = (-bounds[:, 2:] - low).amax(0).clamp_min(_LEAST_SIDE).minimum(size).long()
+        sides += (size - sides) % _GRID
+        low, (width, height) = low.clamp_min(0).minimum(size - sides), sides.tolist()
+        places = zip((used - self.start).tolist(), low.long().tolist(), strict=True)
+        parts = [self.frames[number][:, top : top + height, left : left + width] for number, (left, top) in places]
+        faces = self.model(parts, boxes - low[index].repeat(1, 2), image_index=index, roll=roll).to(
+            "cpu", torch.float32
+        )
+        return replace(faces, points=faces.points + low[index, None])

@@ -13,7 +13,7 @@ from torchface.nn.helmert import fit_helmert
 
 _SAME_FACE = 0.2
 """The least IoU of a detection with the track that it continues."""
-_DRIFT = 0.2
+_DRIFT = 0.3
 """In face sizes. The landmarker is as accurate from a box this far off, or `_TURN` degrees out."""
 _TURN = 25.0
 
@@ -35,6 +35,7 @@ class Roster(Rows):
     """F faces in order of identity, on the host."""
 
     identity: Tensor
+    """(F,): -1 until the face's points have been found, so that a false alarm uses up no number."""
     score: Tensor
     place: Tensor
     """(F, 5): the box's centre and size, and the roll, at frame `time`."""
@@ -50,12 +51,12 @@ class Roster(Rows):
     """(F,): the points' mean confidence when the detector last saw the face. NaN until they are found."""
 
     @classmethod
-    def start(cls, found: Detections, first: int, time: int, points: int) -> Self:
-        """New faces of `points` points each, with identities from `first` on."""
+    def start(cls, found: Detections, time: int, points: int) -> Self:
+        """New faces of `points` points each."""
         count = len(found)
         place = torch.cat([box_convert(found.boxes, "xyxy", "cxcywh"), found.roll[:, None]], 1)
         return cls(
-            identity=torch.arange(count) + first,
+            identity=torch.full((count,), -1),
             score=found.scores,
             place=place,
             speed=torch.zeros(count, 2),
@@ -96,9 +97,9 @@ class Roster(Rows):
         columns = {name: old.index_copy(0, rows, getattr(new, name)) for name, old in self._tensors().items()}
         return replace(self, **columns)
 
-    def joined(self, found: Detections, first: int, time: int) -> Self:
+    def joined(self, found: Detections, time: int) -> Self:
         """With the faces `found` at `time`: each continues the track that it overlaps most, or starts one."""
-        new = self.start(found, first, time, self.anchor.shape[1])
+        new = self.start(found, time, self.anchor.shape[1])
         if not len(self) or not len(new):
             return self.cat([self, new])
         expected = self.expected(torch.tensor([time]))[0]
@@ -113,5 +114,4 @@ class Roster(Rows):
         speed = (seen.place - old.place)[:, :2] / (time - old.time).clamp_min(1)[:, None] * ~old.lost[:, None]
         roster = self.updated(rows, replace(old, score=seen.score, strength=seen.strength))
         roster = roster.updated(rows[astray], replace(seen, identity=old.identity, speed=speed)[astray])
-        others = new[~torch.isin(torch.arange(len(new)), choice[rows])]
-        return self.cat([roster, replace(others, identity=torch.arange(len(others)) + first)])
+        return self.cat([roster, new[~torch.isin(torch.arange(len(new)), choice[rows])]])

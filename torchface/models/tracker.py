@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 from torchvision.ops import box_iou
 
 from torchface.errors import InputError
@@ -19,6 +20,8 @@ _FADED = 0.6
 """A face is in doubt when its confidence falls to this share of what it was when the detector last saw it."""
 _SURE = 0.5
 """A face that the detector misses is kept while its mean confidence is over this."""
+_NO_FACE = 0.15
+"""Under this mean confidence, a detection is a false alarm."""
 _TWINS = 0.7
 """Two tracks with this IoU are on one face."""
 
@@ -68,23 +71,28 @@ class Tracker:
         self.frames = self.identities = 0
         self._due, self._span = 0, self.detect_every
         none, names = _given(torch.zeros(0, 4)), self.model.names
-        self._roster = Roster.start(none, 0, 0, len(names))
+        self._roster = Roster.start(none, 0, len(names))
         blank = torch.zeros(0, len(names))
         marks = {"points": self._roster.anchor, "confidence": blank, "inliers": blank.bool()}
         self._recent = Tracks(**none._tensors(), **marks, names=names, track_id=none.image_index)
 
-    @torch.no_grad()
     def __call__(self, frames: Images, boxes: Tensor | None = None) -> Tracks:
         """The next `frames`: (T, C, H, W), a list, or one (C, H, W). `boxes` adds (n, 4) faces of the first."""
         clip = Clip(self.model, frames, self.frames)
         if boxes is not None:
-            self._join(_given(boxes), self.frames)
+            self._roster, self._due = self._roster.joined(_given(boxes), self.frames), self.frames
         elif self.model.detector is None and not self.frames:
             raise InputError("this model has no detector, so the first call needs boxes")
+        with torch.inference_mode():
+            tracks = self._track(clip, skip_first=self.frames > 0 and boxes is None)
+        # Copies, since tensors from inference mode would be refused by autograd.
+        return tree_map(lambda value: value.to(clip.frames[0].device if clip.frames else None, copy=True), tracks)
+
+    def _track(self, clip: Clip, skip_first: bool) -> Tracks:
         start, end, parts = self.frames, self.frames + len(clip.frames), [self._recent]
         times = torch.arange(start, end)
         skipped = ((end - times) % 2 == 0) & (not self.every_frame)  # Never the last, which the next call builds on.
-        skipped[:1] &= start > 0 and boxes is None
+        skipped[:1] &= skip_first
         keys = times[~skipped]
         while len(keys):
             now = int(keys[0])
@@ -98,19 +106,14 @@ class Tracker:
         first, self._recent = len(self._recent), tracks[tracks.image_index >= end - REACH]
         size = (tracks.boxes[:, 2:] - tracks.boxes[:, :2]).mean(1)
         points = smooth(tracks.points, size, tracks.track_id, tracks.image_index, first, self.smoothing)
-        tracks = replace(tracks[first:], points=points, image_index=tracks.image_index[first:] - start)
-        return tracks.to(clip.frames[0].device) if clip.frames else tracks
-
-    def _join(self, found: Detections, now: int) -> None:
-        roster = self._roster[~self._roster.lost | (now - self._roster.time <= self.patience)]
-        self._roster = roster.joined(found, self.identities, now)
-        self.identities += len(self._roster) - len(roster)
+        return replace(tracks[first:], points=points, image_index=tracks.image_index[first:] - start)
 
     def _search(self, frame: Tensor, now: int) -> None:
+        roster = self._roster[~self._roster.lost | (now - self._roster.time <= self.patience)]
         if self.model.detector is not None:
-            self._join(self.model.detector(frame).to("cpu", torch.float32), now)
-        waiting = not len(self._roster) or self._roster.lost.any()
-        self._due = now + max(1, self.detect_every // (4 if waiting else 1))
+            roster = roster.joined(self.model.detector(frame).to("cpu", torch.float32), now)
+        waiting = not len(roster) or roster.lost.any()
+        self._roster, self._due = roster, now + max(1, self.detect_every // (4 if waiting else 1))
 
     def _follow(self, clip: Clip, times: Tensor, searched: bool) -> tuple[int, list[Tracks]]:
         """Look for the faces at these times. Give how many come before the first doubt, and the faces at those."""
@@ -128,8 +131,8 @@ class Tracker:
         twins = (box_iou(boxes_of(places), boxes_of(places)) > _TWINS).tril(-1).any(2)
         faded, lost = (strength < _FADED * live.strength) | twins | collapsed, torch.zeros_like(confirmed)
         if searched:  # The detector has had its say on the first frame, so that frame is settled.
-            weak = (strength[0] < _SURE) & (self.model.detector is not None)
-            lost = (~confirmed & (faded[0] | weak)) | collapsed[0]
+            weak = (strength[0] < torch.where(confirmed, _NO_FACE, _SURE)) & (self.model.detector is not None)
+            lost = (faded[0] & ~confirmed) | weak | collapsed[0]
         doubt = ((faded | strayed(places, expected)) & ~lost).any(1)
         doubt[0] &= not searched
         good = int((~doubt).cumprod(0).sum())
@@ -140,10 +143,17 @@ class Tracker:
         if not good:
             self._due = now
             return 0, []
-        if lost.any():
+        if (lost & (live.identity >= 0)).any() or lost.all():
             self._due = min(self._due, now + self.detect_every // 4)
+        new = (live.identity < 0) & ~lost
+        live = replace(live, identity=(self.identities + new.cumsum(0) - 1).where(new, live.identity))
+        self.identities += int(new.sum())
         moved = live.moved(places[:good], times[:good])
-        self._roster = self._roster.updated(rows, replace(live, lost=lost)).updated(rows[~lost], moved[~lost])
+        if lost.any():
+            roster = self._roster.updated(rows, replace(live, lost=lost)).updated(rows[~lost], moved[~lost])
+            self._roster = roster[roster.identity >= 0]
+        else:
+            self._roster = self._roster.updated(rows, moved)
         tracks = Tracks(**faces._tensors(), names=faces.names, track_id=live.identity.repeat(count))
         tracks = replace(
             tracks, boxes=boxes_of(places).flatten(0, 1), scores=live.score.repeat(count), image_index=each
