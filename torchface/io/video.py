@@ -115,7 +115,7 @@ def write_video(path: str | os.PathLike[str], rate: float | Fraction = 30) -> It
     if not 0 < rate < torch.inf:
         raise InputError(f"rate must be a positive number of frames a second, not {rate}")
     shape, done, last = None, 0, -1
-    with atomic_path(path) as partial, av.open(f"file:{partial}", "w") as container:
+    with atomic_path(Path(path).absolute()) as partial, av.open(partial, "w") as container:
         stream = container.add_stream(CODECS[suffix], Fraction(rate).limit_denominator(1001), {"crf": "18"})
         stream.pix_fmt, stream.codec_context.time_base = "yuv420p", _TICK
 

@@ -146,19 +146,18 @@ def align(
     channels = max((image.shape[-3] for image in sources), default=3)
     dtype = next((image.dtype for image in sources if image.is_floating_point()), torch.uint8)
     crops = matrix.new_zeros((len(faces), channels, *shape), dtype=dtype)
-    planes, first = torch.arange(channels, device=matrix.device), 0
+    low, high = (0.5, 255.5) if dtype == torch.uint8 else value_range  # The half rounds the cast.
+    first = 0
     while batches and len(faces):
         sizes = torch.cat([matrix.new_tensor(batch.shape[:1:-1]).expand(len(batch), 2) for batch in batches])
         index, rows = faces.image_index - first, torch.arange(len(faces), device=matrix.device)
         if len(sizes) < count:
             rows = rows[(index >= 0) & (index < len(sizes))]
-        # Each channel is one of the pyramid's grey images.
-        pyramid = Pyramid.build([batch.expand(-1, channels, -1, -1).flatten(0, 1)[:, None] for batch in batches])
-        for part in rows.split(max(1, _CROP_PIXELS * (1 if on_host(rows) else 256) // (shape[0] * shape[1]))):
-            each = part.repeat_interleave(channels)
-            layers = (index[part, None] * channels + planes).flatten()
-            warped = _warp(pyramid, layers, None if repeat_edge else sizes[index[each]], matrix[each], shape)
-            low, high = (0.5, 255.5) if dtype == torch.uint8 else value_range  # The half rounds the cast.
-            crops[part] = (low + (high - low) * warped).view(-1, channels, *shape).to(dtype)
+        parts = rows.split(max(1, _CROP_PIXELS * (1 if on_host(rows) else 256) // (shape[0] * shape[1])))
+        for channel in range(channels if len(rows) else 0):  # One at a time, so that a large photo needs less memory.
+            pyramid = Pyramid.build([batch[:, channel % batch.shape[1], None] for batch in batches])
+            for part in parts:
+                warped = _warp(pyramid, index[part], None if repeat_edge else sizes[index[part]], matrix[part], shape)
+                crops[part, channel] = (low + (high - low) * warped[:, 0]).to(dtype)
         first, batches = first + len(sizes), next(chunks, [])
     return Aligned(crops, matrix)
