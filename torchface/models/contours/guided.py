@@ -97,15 +97,15 @@ class Guided(nn.Module):
         self.face = Snake(alpha=3, beta=10, gamma=1, spring=0.1, w_edge=3, sigma=1.0)
         self.mouth = Feature(
             Window(-0.875, 0.5, 0.875, 1.875, 64),
-            Snake(alpha=6, beta=11, gamma=1, spring=0.06),
-            upper=Forces(0.23, 2.6, 0.7, 3.4, 0.05, 0.17, 0.9, 2.2),
-            lower=Forces(0.6, 4.6, -0.07, -0.47, 0.0, 0.02, 0.12, 0.37),
+            Snake(alpha=6, beta=8, gamma=1, spring=0.19),
+            upper=Forces(-0.11, 1.4, 0.27, 0.23, 0.02, -0.11, -0.34, 0.9),
+            lower=Forces(0.7, 5.0, 0.8, 0.7, -0.06, -0.14, 0.5, 0.01),
         )
         self.eyes = Feature(
             Window(-1, -0.375, 1, 0.375, 64),
-            Snake(alpha=12, beta=18, gamma=1, spring=0.05),
-            upper=Forces(0.8, 2.4, 0.8, -1.6, 0.05, 0.1, 0.24, 0.32),
-            lower=Forces(0.7, 2.7, -0.25, -0.05, -0.01, 0.01, 1.2, -0.8),
+            Snake(alpha=16, beta=32, gamma=1, spring=0.15),
+            upper=Forces(0.7, 2.3, -0.6, -1.2, 0.17, 0.22, -0.44, 0.47),
+            lower=Forces(0.47, 3.1, -0.23, 1.6, -0.14, -0.07, 1.4, -0.13),
         )
 
     def forward(
