@@ -144,7 +144,8 @@ def _guide(model: Landmarker, scenes: Iterable[Scene]) -> tuple[Scored, Scored]:
         faces, points = model(scene.image), scene.photo.points[:1]
         found = len(faces) > 0
         faces = faces if found else model(scene.image, boxes=scene.photo.boxes[:1])  # a row to mark as not found
-        nearest = faces[(faces.points - points[:, indices(ALL_70, faces.names)]).norm(dim=2).nanmean(1).argmin()]
+        distance, number = (faces.points - points[:, indices(ALL_70, faces.names)]).norm(dim=2).nanmean(1).min(0)
+        nearest, found = faces[number], found and bool(distance < scene.width)  # further off, it is another face
         truth.append(points)
         for localizer, row in zip(localizers, rows, strict=True):
             contours = localizer(scene.image, nearest)
@@ -170,8 +171,9 @@ def guided() -> str:
         )
         brows = end.share(encloses(end.contours.face, end.named(*BROWS[2:-2])))
         changes = [f"{first:.3f} → {last:.3f}" for first, last in zip(before, after, strict=True)]
-        rows.append([name, *percents([*features, brows]), *changes])
-    return table(["Landmarks", "Nose", "Mouth", "Both eyes", "Forehead", "Jaw", "Mouth IoU", "Eye IoU"], rows)
+        rows.append([name, int((~end.contours.found).sum()), *percents([*features, brows]), *changes])
+    header = ["Landmarks", "Faces missed", "Nose", "Mouth", "Both eyes", "Forehead", "Jaw", "Mouth IoU", "Eye IoU"]
+    return table(header, rows)
 
 
 SECTIONS = {"portraits": portraits, "guided": guided}

@@ -130,13 +130,15 @@ def test_guided_at_any_roll_and_for_every_face(portrait, device):
     assert found.face[1, :, 1].min() < points[0, 17:27, 1].min() - 10, "it closes over the forehead"
 
 
-def test_guided_snakes_move_misplaced_curves_towards_the_lips(portrait):
-    high, low = landmarks(), landmarks()
-    high[:, 48:68, 1] -= 6
-    low[:, 48:68, 1] -= 3
-    faces = as_faces(torch.cat([high, low]))
-    start, end = (ContourLocalizer(snakes=on)(portrait, faces).mouth.mean(1).diff(dim=0).norm() for on in (False, True))
-    assert end < 0.85 * start
+def test_guided_snakes_bring_two_guesses_at_a_feature_closer(portrait):
+    shift = torch.tensor([0, 0.75])
+    faces = as_faces(torch.cat([landmarks() - shift, landmarks() + shift]))
+    start, end = (
+        ContourLocalizer(snakes=on)(portrait, faces).polygons()[:, 1:].mean(2).diff(dim=0).norm(dim=2)
+        for on in (False, True)
+    )
+    assert (end < start).all()
+    assert end.mean() < 0.85 * start.mean()
 
 
 def test_gradients_reach_the_image_and_the_landmarks(portrait):
