@@ -130,15 +130,13 @@ def test_guided_at_any_roll_and_for_every_face(portrait, device):
     assert found.face[1, :, 1].min() < points[0, 17:27, 1].min() - 10, "it closes over the forehead"
 
 
-def test_guided_snakes_bring_two_guesses_at_a_feature_closer(portrait):
-    shift = torch.tensor([0, 0.75])
-    faces = as_faces(torch.cat([landmarks() - shift, landmarks() + shift]))
-    start, end = (
-        ContourLocalizer(snakes=on)(portrait, faces).polygons()[:, 1:].mean(2).diff(dim=0).norm(dim=2)
-        for on in (False, True)
-    )
-    assert (end < start).all()
-    assert end.mean() < 0.85 * start.mean()
+@pytest.mark.parametrize("shift", [-2.0, 2.0])
+def test_guided_snakes_move_misplaced_curves_onto_drawn_features(shift):
+    points = (MEAN * 64 + torch.tensor([128, 100]))[None]
+    drawn = ContourLocalizer(snakes=False)(torch.eye(256)[None], as_faces(points)).masks(256, 256)[0]
+    image, faces = 0.2 + 0.6 * drawn[:1] - 0.4 * drawn[1:].any(0), as_faces(points + torch.tensor([0, shift]))
+    start, end = (ContourLocalizer(snakes=on)(image, faces).masks(256, 256)[0] for on in (False, True))
+    assert ((end ^ drawn)[1:].sum((1, 2)) < 0.8 * (start ^ drawn)[1:].sum((1, 2))).all()
 
 
 def test_gradients_reach_the_image_and_the_landmarks(portrait):
