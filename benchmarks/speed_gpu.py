@@ -51,6 +51,7 @@ def _layer_rows(device: str) -> Iterator[Row]:
     x, labels = torch.randn(65536, 200, device=device), torch.randint(2, (65536,), device=device)
     adam = torch.optim.Adam(glvq.parameters(), fused=True)
 
+    @torch.enable_grad()
     def step() -> None:
         adam.zero_grad()
         loss(glvq(x), labels).backward()

@@ -1,8 +1,13 @@
-"""The clock and the photos that the speed benchmarks share."""
+"""The clock, the peers' jobs and the inputs that the speed benchmarks share."""
 
+import json
+import os
 import statistics
+import subprocess
 import time
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -25,6 +30,16 @@ def seconds(work: Callable[[], object], device: str = "cpu", budget: float = 1.0
             torch.cuda.synchronize()
         times.append(clock() - start)
     return statistics.median(times[1:])
+
+
+def peer_job(name: str, folder: Path) -> dict[str, Any]:
+    """The answer of a job in peer_jobs.py."""
+    command = [os.environ["TORCHFACE_PEERS"], str(Path(__file__).with_name("peer_jobs.py")), name, str(folder)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    answer: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])
+    return answer
 
 
 def photos(count: int, width: int = 640, height: int = 480, faces: int = 1) -> tuple[Tensor, Tensor]:

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from itertools import zip_longest
 
+import numpy as np
 import torch
-from PIL import ImageDraw
+from PIL import Image, ImageDraw
 from torch import Tensor
-from torchvision.transforms.v2 import functional as TF
 
 from torchface.errors import InputError, check_shape
 from torchface.models.results import Detections, Faces
@@ -67,17 +67,23 @@ def draw_dots(canvas: Tensor, points: Tensor, radius: Tensor | float, colour: Co
         pixels[:, index] = pixels[:, index].float().lerp(paint, alpha).round().byte()
 
 
-def _draw_boxes(canvas: Tensor, boxes: Tensor, widths: Tensor, labels: Sequence[str]) -> Tensor:
-    picture = TF.to_pil_image(canvas)
+def _draw_boxes(canvas: Tensor, boxes: Tensor, widths: Tensor, labels: Sequence[str]) -> None:
+    """Draw in place, a channel at a time: a second copy of a large photo would double the memory."""
+    for number, channel in enumerate(canvas):
+        picture = Image.fromarray(channel.cpu().numpy()).copy()
+        _draw_channel(picture, number, boxes, widths, labels)
+        channel.copy_(torch.from_numpy(np.array(picture)))
+
+
+def _draw_channel(picture: Image.Image, number: int, boxes: Tensor, widths: Tensor, labels: Sequence[str]) -> None:
     pen = ImageDraw.Draw(picture)
     # An edge far out of the frame is pulled in, but not so far that it shows.
     boxes = boxes.clamp(-max(picture.size), 2 * max(picture.size))
     for box, width, label in zip_longest(boxes.round().tolist(), widths.round().int().tolist(), labels):
-        pen.rectangle(box, outline=BOX, width=width)
+        pen.rectangle(box, outline=BOX[number], width=width)
         if label:
             corner = (max(box[0], 0) + 2 * width, max(box[1], 0) + width)
-            pen.text(corner, label, "white", font_size=8 + 5 * width, stroke_width=1 + width // 4, stroke_fill=_RIM)
-    return TF.pil_to_tensor(picture).contiguous().to(canvas.device)
+            pen.text(corner, label, 255, font_size=8 + 5 * width, stroke_width=1 + width // 4, stroke_fill=_RIM[number])
 
 
 def draw_faces(image: Tensor, faces: Detections, *, boxes: bool = True, labels: Sequence[str] = ()) -> Tensor:
@@ -108,7 +114,7 @@ def draw_faces(image: Tensor, faces: Detections, *, boxes: bool = True, labels: 
     if boxes:
         # A large photo is seen shrunk, so even a small face's box needs a wide line there.
         widths = (size / 90).maximum((size / 12).clamp(max=long_side / 700)).clamp(min=1)
-        canvas = _draw_boxes(canvas, corners, widths, labels)
+        _draw_boxes(canvas, corners, widths, labels)
     if isinstance(faces, Faces):
         radius = (size / 80).clamp(min=0.6)[:, None].expand_as(faces.inliers)
         draw_dots(canvas, faces.points.flatten(0, 1), radius.flatten() * 1.45, _RIM, opacity=0.5)

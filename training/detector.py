@@ -1,4 +1,6 @@
-"""The recipe of checkpoints/detector.safetensors."""
+"""The recipe of checkpoints/detector.safetensors: a verifier for the search network. Run search.py first."""
+
+from dataclasses import replace
 
 import sets
 from recipe import start
@@ -6,5 +8,14 @@ from recipe import start
 from torchface.train import Options, train_detector
 
 if __name__ == "__main__":
-    output, options = start("detector", Options(steps=100_000, batch_size=96, lr=3e-3))
-    train_detector([sets.wider(6), sets.w300(2.4), sets.muct(0.6), sets.no_faces(0.6)], output, options)
+    output, options = start("detector", Options(steps=6000, batch_size=32, lr=5e-3))
+    wider = sets.wider(5)
+    # A narrower face is a blob, and a verifier that accepted it would accept every blob.
+    photos = [replace(p, ignore=p.ignore | (p.boxes[:, 2] - p.boxes[:, 0] < 17)) for p in wider.labels.photos]
+    data = [
+        replace(wider, labels=replace(wider.labels, photos=photos)),
+        sets.w300(2),
+        sets.muct(0.4),
+        sets.no_faces(2.2),
+    ]
+    train_detector(data, output, options, search=output.with_name("search.safetensors"))

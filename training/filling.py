@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchface import Landmarker, read_image
 from torchface.io.labels import Photo
-from torchface.models.framer import box_frames
+from torchface.models.glance import box_frames
 from torchface.nn.affine import scale_of
 from torchface.nn.pyramid import Pyramid
 from torchface.train import LabelledSet

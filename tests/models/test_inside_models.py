@@ -136,4 +136,13 @@ def test_importing_loads_no_heavy_extra():
         subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     )
     assert "torchface" in loaded
-    assert not loaded & {"click", "matplotlib", "kornia", "onnx", "av", "torchface.train", "torchface.cli"}
+    assert not loaded & {
+        "click",
+        "matplotlib",
+        "kornia",
+        "torchvision",
+        "onnx",
+        "av",
+        "torchface.train",
+        "torchface.cli",
+    }

@@ -31,7 +31,7 @@ def triangles(tmp_path_factory):
                     min(ys),
                     max(xs),
                     max(ys),
-                    *(points[:4] + ["", ""] if number == 3 else points),
+                    *([*points[:4], "", ""] if number == 3 else points),
                 ]
             )
     return folder / "labels.csv"

@@ -12,9 +12,11 @@ import torchface
 from torchface import InputError, Landmarker, read_image
 from torchface.cli import main
 from torchface.io.labels import Labels, Photo, read_labels
+from torchface.nn import GLVQ, MCELoss
 from torchface.train import (
     PAPER,
     DetectorSettings,
+    LabelledSet,
     LandmarkerSettings,
     Options,
     draw_prototypes,
@@ -24,6 +26,7 @@ from torchface.train import (
 )
 from torchface.train.frames import mirror_partners
 from torchface.train.landmark_task import LandmarkTask
+from torchface.train.vectors import descend
 
 TINY = LandmarkerSettings(crop=48, framer=False, widths=(16, 16, 16), depths=(0, 1, 1), merges=(1,), modes=2)
 QUICK = Options(steps=4, batch_size=4, progress=False, device="cpu")
@@ -147,12 +150,14 @@ def test_unusable_labels_stop_the_run_early(triangles, tmp_path):
     ]
     for bad, message in [
         (replace(labels, photos=labels.photos[:1]), "two or more photos"),
-        (replace(labels, photos=hidden), "point tip"),
+        ([LabelledSet(replace(labels, photos=hidden), labels)], "point tip"),
         (replace(labels, names=()), "two or more points"),
     ]:
         with pytest.raises(InputError, match=message):
             train_landmarker(bad, tmp_path / "a.safetensors", QUICK, detector=None)
     assert not list(tmp_path.iterdir())
+    model = train_landmarker(replace(labels, photos=hidden), tmp_path / "a.safetensors", QUICK, settings=TINY)
+    assert model.names == ("left_foot", "right_foot")
 
 
 @pytest.mark.parametrize("unit", [1e-3, 1.0, 1e3])
@@ -162,3 +167,12 @@ def test_fit_glvq_beats_class_means_in_any_units(unit):
     means = torch.stack([x[labels == label].mean(0) for label in (0, 1)])
     assert (torch.cdist(x, means).argmin(1) == labels).float().mean() < 0.8
     assert (fit_glvq(x * unit, labels).predict(x * unit) == labels).float().mean() > 0.95
+
+
+def test_the_learning_rule_is_autograds_step():
+    glvq, x, labels = GLVQ(5, 3, 2).double(), torch.randn(9, 5, dtype=torch.float64), torch.arange(9) % 3
+    prototypes = glvq.prototypes.detach().flatten(0, 1).clone()
+    own = labels[:, None] == torch.arange(6) // 2
+    descend(prototypes, x, torch.where(torch.stack([own, ~own], 1), 0, torch.inf), xi=3.0, rate=0.1)
+    MCELoss(3.0, reduction="sum")(glvq(x), labels).backward()
+    torch.testing.assert_close(prototypes, (glvq.prototypes - 0.1 * glvq.prototypes.grad).flatten(0, 1))

@@ -1,31 +1,41 @@
 """The face detector: a two-class GLVQ on a learned feature pyramid."""
 
-from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
-from torchface.errors import InputError, on_host
+from torchface.errors import InputError
 from torchface.io.checkpoint import Source, read_checkpoint, write_checkpoint
+from torchface.models.glance import Verifier, box_frames
 from torchface.models.inputs import Images, count_images, image_chunks
+from torchface.models.proposals import EMPTY, LEAST_SIDE, SMALLEST, Scale, boxes_of, by_score, roll_of, scales, suppress
 from torchface.models.results import Detections
 from torchface.models.settings import DetectorSettings, building
 from torchface.nn.embedding import Embedding
 from torchface.nn.glvq import GLVQ, glvq_confidence
+from torchface.nn.parts import in_parts
 from torchface.nn.peaks import cell_centres, local_maxima, window
-from torchface.nn.precision import no_autocast
-from torchface.nn.pyramid import LEVELS, Pyramid
+from torchface.nn.precision import no_autocast, widen
+from torchface.nn.pyramid import Pyramid
 
-SMALLEST = 20
-"""The network reads faces from this many pixels wide up to `SCALE_STEP` times that, with a margin at both ends."""
-SCALE_STEP = 4
 TYPICAL = 40.0
 """Sizes and shifts are regressed in this many pixels."""
 MAX_FACES = 4096
-CHUNK_PIXELS = 5_000_000
-"""On the host, photos are taken in chunks of this size, and the network is given a quarter, to stay in the cache."""
+DOUBTFUL = 1.5
+"""The logit at which a second look tells most."""
+CHUNK_PIXELS = 10_000_000
+"""On the host, photos are taken in chunks of this size, so that memory does not grow with the batch."""
+
+
+class Cells(NamedTuple):
+    distances: Tensor
+    """(B, 2, h, w)"""
+    logits: Tensor
+    """(B, h, w)"""
+    boxes: Tensor
+    """(B, 6, h, w): the shift to the centre, the log of width and height, and the cosine and sine of the roll."""
 
 
 class Detector(nn.Module):
@@ -61,10 +71,11 @@ class Detector(nn.Module):
         self.glvq = GLVQ(self.features.channels, 2, settings.prototypes)
         self.regressor = nn.Linear(self.features.channels, 6)
         self.log_gain = nn.Parameter(torch.tensor(2.7))
+        self.verifier = Verifier() if settings.verifier else None
 
     @classmethod
     def pretrained(cls, source: Source = "detector", **options: Any) -> Self:
-        """Load the shipped detector or a checkpoint's path, frozen and in eval mode. `options` are the constructor's."""
+        """Load the shipped detector or a checkpoint, frozen and in eval mode. `options` are the constructor's."""
         checkpoint = read_checkpoint(source, "detector")
         with building(checkpoint):
             settings, info = DetectorSettings(**checkpoint.description["settings"]), checkpoint.description["info"]
@@ -90,13 +101,14 @@ class Detector(nn.Module):
     def embed(self, grey: Tensor) -> Tensor:
         return self.features((grey - 0.45) * 4)
 
-    def dense(self, grey: Tensor) -> tuple[Tensor, Tensor]:
-        """GLVQ distances `(B, 2, h, w)`, and for each cell the shift to the centre, log size, and cosine and sine."""
+    def dense(self, grey: Tensor) -> Cells:
+        """What each cell of `(B, 1, H, W)` sees."""
         features = self.embed(grey)
         with no_autocast(features):
             boxes = self.regressor(features.permute(0, 2, 3, 1).to(self.regressor.weight.dtype))
         distances = self.glvq.dense(features)
-        return distances, boxes.permute(0, 3, 1, 2).to(distances.dtype)
+        logits = glvq_confidence(distances, 1) * self.log_gain.exp()
+        return Cells(distances, logits, boxes.permute(0, 3, 1, 2).to(distances.dtype))
 
     def search(self, pyramid: Pyramid, batches: list[Tensor]) -> Detections:
         """The faces in `batches`, read from their pyramid, with one synchronisation for the number found."""
@@ -105,15 +117,17 @@ class Detector(nn.Module):
         for batch in batches:
             count, _, height, width = batch.shape
             numbers = torch.arange(count, device=batch.device) + first
-            levels = [self._candidates(pyramid, numbers, *level) for level in self._levels(height, width)]
-            rows = self._suppress(torch.cat(levels, 1))
+            levels = scales(height, width, self.min_face)
+            rows = torch.cat([self._candidates(pyramid, numbers, scale) for scale in levels], 1)
+            rows = torch.cat([suppress(part) for (part,) in in_parts(500_000 // rows.shape[1] ** 2, rows)])
+            if self.verifier is not None:
+                rows = self._verify(self.verifier, pyramid, numbers, rows)
             parts.append((rows.flatten(0, 1), numbers[:, None].expand(-1, rows.shape[1]).flatten()))
             first += count
         rows, numbers = map(torch.cat, zip(*parts, strict=True))
-        kept = (rows[:, 0] >= self.threshold).nonzero()[:, 0]
-        scores, centres, sizes, cos, sin = rows.index_select(0, kept).split([1, 2, 2, 1, 1], 1)
-        boxes = torch.cat([centres - sizes / 2, centres + sizes / 2], 1)
-        return Detections(boxes, scores[:, 0], torch.atan2(sin, cos)[:, 0] * (180 / torch.pi), numbers[kept])
+        kept = ((rows[:, 0].sigmoid() >= self.threshold) & (rows[:, 0] > EMPTY)).nonzero()[:, 0]
+        rows = rows.index_select(0, kept)
+        return Detections(boxes_of(rows), rows[:, 0].sigmoid(), roll_of(rows), numbers.index_select(0, kept))
 
     def _check(self) -> None:
         if self.min_face is not None and not 5 <= self.min_face < torch.inf:
@@ -121,56 +135,33 @@ class Detector(nn.Module):
         if not 0 <= self.threshold <= 1:
             raise InputError(f"threshold must lie in 0..1, not {self.threshold}")
 
-    def _levels(self, height: int, width: int) -> Iterator[tuple[int, int, int, int, bool]]:
-        """For each scale: its rows and columns, the photo's pixels in one of its pixels as a ratio, and if it is first.
-
-        Whole numbers alone, so that an exported graph can work them out for any size.
-        """
-        if self.min_face is None:
-            span, per = torch.sym_max(torch.sym_max(height, width), 100 * SMALLEST), 100 * SMALLEST
-        else:
-            span, per = round(self.min_face * 16), 16 * SMALLEST
-        for level in range(6):
-            rows, columns = height * per // span, width * per // span
-            if level and isinstance(rows, int) and isinstance(columns, int) and min(rows, columns) < 16:
-                return
-            yield rows, columns, span, per, level == 0
-            span = span * SCALE_STEP
-
-    def _candidates(
-        self, pyramid: Pyramid, numbers: Tensor, rows: int, columns: int, span: int, per: int, first: bool
-    ) -> Tensor:
-        """The peaks at one scale, `(B, M, 7)`: score, centre, size, and the cosine and sine of the roll."""
-        fits = torch.sym_min(rows, columns)
-        rows, columns = torch.sym_max(rows, 16), torch.sym_max(columns, 16)
-        size = max(CHUNK_PIXELS // 4 // (rows * columns), 1) if on_host(numbers) else None
-        step = self.log_gain.new_ones((), dtype=torch.promote_types(self.log_gain.dtype, torch.float32)) * span / per
-        halvings = [n for n in range(LEVELS) if isinstance(span, int) and span == per << n]
+    def _candidates(self, pyramid: Pyramid, numbers: Tensor, scale: Scale) -> Tensor:
+        """The peaks of images `numbers` at one scale, as rows `(B, M, 7)`."""
+        rows, columns = torch.sym_max(scale.rows, LEAST_SIDE), torch.sym_max(scale.columns, LEAST_SIDE)
+        step = widen(self.log_gain.new_ones(())) * scale.span / scale.per
         peaks = []
-        for part in numbers.split(size) if size else [numbers]:
-            grey = pyramid.shrink(part, rows, columns, step, halvings[0] if halvings else None)
-            distances, boxes = self.dense(grey)
-            logits = (glvq_confidence(distances, 1) * self.log_gain.exp())[:, None]
-            cells = logits.shape[2] * logits.shape[3]
-            count = torch.sym_min(cells // 12 + 2, MAX_FACES)
-            values, places = local_maxima(logits, count)
+        for (part,) in in_parts(1_000_000 // (rows * columns), numbers):
+            _, logits, boxes = self.dense(pyramid.shrink(part, rows, columns, step, scale.halvings))
+            values, places = local_maxima(logits[:, None], torch.sym_min(rows * columns // 768 + 3, MAX_FACES))
             x, y = ((centre + 0.5) * self.features.stride for centre in cell_centres(logits))
             boxes = torch.cat([boxes[:, :1] * TYPICAL + x, boxes[:, 1:2] * TYPICAL + y, boxes[:, 2:]], 1)
-            centres, sizes, turn = window(logits, places).mean(boxes).split(2, 2)
+            centres, sizes, turn = window(logits[:, None], places).mean(boxes).split(2, 2)
             sizes = sizes.clamp_max(3).exp() * TYPICAL
-            usable = (sizes.amin(2, keepdim=True) >= 0.75 * SMALLEST) & (values > -torch.inf)
-            if not first:
-                usable = usable & (torch.full_like(places, fits) >= 16)
-            scores = torch.where(usable, values.sigmoid(), -1)
-            peaks.append(torch.cat([scores, centres * step - 0.5, sizes * step, turn], 2))
+            usable = (sizes.amin(2, keepdim=True) >= 0.75 * SMALLEST) & (torch.full_like(places, scale.room) >= 0)
+            values = torch.where(usable, values.clamp_min(EMPTY), EMPTY)
+            peaks.append(torch.cat([values, centres * step - 0.5, sizes * step, turn], 2))
         return torch.cat(peaks)
 
-    def _suppress(self, rows: Tensor) -> Tensor:
-        """Sort `(B, M, 7)` candidates by score, and give -1 to each whose centre is near that of a better one."""
-        order = rows[..., 0].argsort(1, descending=True)
-        rows = rows.gather(1, order[..., None].expand(-1, -1, 7))
-        x, y, width, height = rows.detach()[..., 1:5].unbind(2)
-        reach, rank = 0.45**2 * width * height, torch.arange(rows.shape[1], device=rows.device)
-        gaps = (x[:, None] - x[..., None]).square_() + (y[:, None] - y[..., None]).square_()
-        beaten = ((gaps < reach[:, None].maximum(reach[..., None])) & (rank < rank[:, None])).any(2)
-        return torch.cat([rows[..., :1].masked_fill(beaten[..., None], -1), rows[..., 1:]], 2)
+    def _verify(self, verifier: Verifier, pyramid: Pyramid, numbers: Tensor, rows: Tensor) -> Tensor:
+        """Give each image's most doubtful candidates a second look. The image's size fixes how many, so no value is read."""
+        count = rows.shape[1] // 80 + 2
+        chosen = (rows[..., :1] - DOUBTFUL).abs().topk(count, 1, largest=False).indices.expand(-1, -1, 7)
+        before = rows.gather(1, chosen).flatten(0, 1)
+        frames, index = box_frames(boxes_of(before), roll_of(before)), numbers[:, None].expand(-1, count).flatten()
+        opinions = [verifier(verifier.cut(pyramid, *part)) for part in in_parts(64, index, frames)]
+        evidence, turn = map(torch.cat, zip(*opinions, strict=True))
+        (cos, sin), (more_cos, more_sin) = before[:, 5:].unbind(1), turn.unbind(1)
+        logits = torch.where(before[:, 0] > EMPTY, before[:, 0] + evidence, EMPTY)
+        turned = cos * more_cos - sin * more_sin, sin * more_cos + cos * more_sin
+        after = torch.stack([logits, *before[:, 1:5].unbind(1), *turned], 1)
+        return by_score(rows.scatter(1, chosen, after.view(chosen.shape)))

@@ -13,12 +13,13 @@ from torchface.errors import InputError, check_shape, on_host
 from torchface.io.checkpoint import Source, locate, read_checkpoint, shipped_names, write_checkpoint
 from torchface.models.candidates import CandidateFinder
 from torchface.models.detector import CHUNK_PIXELS, Detector
-from torchface.models.framer import Framer, box_frames
+from torchface.models.glance import Framer, box_frames
 from torchface.models.inputs import Boxes, Images, count_images, flat_boxes, image_chunks
 from torchface.models.results import Faces
 from torchface.models.settings import LandmarkerSettings, building
 from torchface.nn.affine import angle_of, compose, transform, zoom
 from torchface.nn.helmert import fit_helmert
+from torchface.nn.parts import in_parts
 from torchface.nn.pyramid import Pyramid
 from torchface.nn.shape import ShapeModel
 
@@ -132,7 +133,7 @@ class Landmarker(nn.Module):
                 if on_host(chunk[0]) and count < count_images(images):
                     order.append(((given[3] >= first) & (given[3] < first + count)).nonzero()[:, 0])
                     rows = [column[order[-1]] for column in given]
-            for part in zip(*(row.split(CHUNK_FACES) for row in rows), strict=True) if on_host(rows[0]) else [rows]:
+            for part in in_parts(CHUNK_FACES, *rows):
                 frames = box_frames(part[0], part[2])
                 parts.append((part[0], part[1], part[3], *self.locate(pyramid, part[3] - first, frames, maps)))
             first += count

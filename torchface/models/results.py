@@ -3,17 +3,19 @@
 import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
-from torchvision import tv_tensors
 
 from torchface.errors import InputError
 from torchface.models.pose import yaw_and_pitch
 from torchface.points import CORE_13, IBUG_68, PUPILS, indices
+
+if TYPE_CHECKING:  # torchvision takes nearly as long to import as torch does
+    from torchvision import tv_tensors
 
 LAYOUTS = {5: (*PUPILS, "nose_tip", "right_mouth_corner", "left_mouth_corner"), 13: CORE_13, 68: IBUG_68}
 
@@ -95,11 +97,13 @@ class Detections(Rows):
     image_index: Tensor
     """(N,) int64: the face's image in the batch."""
 
-    def to_bounding_boxes(self, size: tuple[int, int]) -> tv_tensors.BoundingBoxes:
+    def to_bounding_boxes(self, size: tuple[int, int]) -> "tv_tensors.BoundingBoxes":
         """The boxes for torchvision's transforms, on an image of `size` (height, width).
 
         torchvision puts a pixel's centre at the half, so these are 0.5 more than `boxes`.
         """
+        from torchvision import tv_tensors
+
         return tv_tensors.BoundingBoxes(self.boxes + 0.5, format="XYXY", canvas_size=tuple(size), clamping_mode=None)
 
 
@@ -148,8 +152,10 @@ class Faces(Detections):
         """(N,) degrees, estimated from the points: positive when the face looks up."""
         return yaw_and_pitch(self.points, self.names)[1]
 
-    def to_keypoints(self, size: tuple[int, int]) -> tv_tensors.KeyPoints:
+    def to_keypoints(self, size: tuple[int, int]) -> "tv_tensors.KeyPoints":
         """The (N, K, 2) points for torchvision's transforms, on an image of `size` (height, width)."""
+        from torchvision import tv_tensors
+
         return tv_tensors.KeyPoints(self.points, canvas_size=tuple(size))
 
 

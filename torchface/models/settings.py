@@ -17,7 +17,9 @@ class DetectorSettings:
     depths: Sequence[int] = (0, 2, 3, 3)
     merges: Sequence[int] = (2, 1)
     prototypes: int = 4
-    threshold: float = 0.5
+    verifier: bool = True
+    """Whether the most doubtful candidates get a second look."""
+    threshold: float = 0.8
     """The default least score."""
 
 

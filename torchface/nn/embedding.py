@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import TypeVar
 
 import torch
@@ -16,7 +17,7 @@ class Block(nn.Conv2d):
 
     def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> None:
         super().__init__(inputs, outputs, kernel, stride, (kernel - stride + 1) // 2)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
         self.norm: nn.BatchNorm2d | None = None
         self.skip = inputs == outputs and stride == 1
 
@@ -53,7 +54,7 @@ def fold_norms(net: Net) -> Net:
 
 def stages(widths: Sequence[int], depths: Sequence[int]) -> list[nn.Sequential]:
     """Stages at strides 4, 8, 16... of a grey image, with `depths` more blocks after each one's strided block."""
-    entries = [Block(1, widths[0], 8, 4), *(Block(a, b, 3, 2) for a, b in zip(widths, widths[1:], strict=False))]
+    entries = [Block(1, widths[0], 8, 4), *(Block(a, b, 3, 2) for a, b in pairwise(widths))]
     return [
         nn.Sequential(entry, *(Block(width, width) for _ in range(depth)))
         for entry, width, depth in zip(entries, widths, depths, strict=True)

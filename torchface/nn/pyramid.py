@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchface.nn.affine import scale_of
+from torchface.nn.parts import in_parts
 from torchface.nn.precision import widen
 
 LEVELS = 8
@@ -28,18 +29,27 @@ def _luma(images: Tensor) -> Tensor:
 def _halve(grey: Tensor) -> Tensor:
     rows = grey[:, :-1:2] + grey[:, 1::2]
     total = rows[..., :-1:2] + rows[..., 1::2]
-    return total * 0.25 if total.is_floating_point() else total >> 2
+    return total.mul_(0.25) if total.is_floating_point() else total.bitwise_right_shift_(2)
+
+
+def _padded(grey: Tensor) -> Tensor:
+    """With the edge repeated, so that every level has at least 2×2 pixels."""
+    for dim in (1, 2):
+        size = grey.shape[dim]
+        if not isinstance(size, int) or size < _SMALLEST:
+            repeated = torch.arange(torch.sym_max(size, _SMALLEST), device=grey.device).clamp_max(size - 1)
+            grey = grey.index_select(dim, repeated)
+    return grey
 
 
 def _levels(images: Tensor) -> list[Tensor]:
-    grey = _luma(images)
-    for dim in (1, 2):
-        size = grey.shape[dim]
-        if not isinstance(size, int) or size < _SMALLEST:  # repeat the edge, so that every level has 2×2 pixels
-            repeated = torch.arange(torch.sym_max(size, _SMALLEST), device=grey.device).clamp_max(size - 1)
-            grey = grey.index_select(dim, repeated)
-    levels = [grey]
-    for _ in range(LEVELS - 1):
+    """Every level of every image, in order. The first, which is the largest, may be in several parts."""
+    levels, halves = [], []
+    for (part,) in in_parts(700_000 // (images.shape[2] * images.shape[3]), images):
+        levels.append(_padded(_luma(part)))
+        halves.append(_halve(levels[-1]))
+    levels.append(torch.cat(halves) if len(halves) > 1 else halves[0])
+    for _ in range(LEVELS - 2):
         levels.append(_halve(levels[-1]))
     return levels
 
@@ -71,7 +81,7 @@ class Pyramid:
         parts, tables, start = [], [], 0
         for images in batches:
             levels = _levels(images)
-            count, height, width = levels[0].shape
+            count, (height, width) = images.shape[0], levels[0].shape[1:]
             steps = 2 ** torch.arange(LEVELS, device=images.device)
             widths, heights = torch.full_like(steps, width) // steps, torch.full_like(steps, height) // steps
             areas = widths * heights

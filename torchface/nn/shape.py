@@ -81,7 +81,7 @@ class ShapeModel(nn.Module):
         confidence, mean = widen(confidence), widen(self.mean).expand(candidates.shape[0], -1, -1)
         candidates = torch.where(confidence[..., None] >= 0, widen(candidates), 0)
         score, choice = confidence.max(2, keepdim=True)
-        score, projection = score[..., 0], self._projection()
+        score, basis = score[..., 0], self.basis()
         for _ in range(self.rounds):
             seen = score >= self.min_confidence
             usable = seen | ((score >= 0) & (seen.sum(1, keepdim=True) < 5))
@@ -90,13 +90,13 @@ class ShapeModel(nn.Module):
             shape, rigid = mean, torch.linalg.vector_norm(_pick(local.detach(), choice) - mean, dim=2)
             fits = fits & (rigid < max(self.reach, self.tolerance))
             for tolerance in (2 * self.tolerance, self.tolerance):  # the first fit may still hold an outlier
-                shape = _bend(shape, _pick(local, choice), score * fits, projection)
+                shape = _bend(shape, _pick(local, choice), score * fits, basis)
                 residuals = torch.linalg.vector_norm((local - shape[:, :, None]).detach(), dim=3)
                 terms = confidence.detach() + self.weight * torch.sigmoid(residuals / -self.length)
                 best, swap = torch.where((residuals < tolerance) & (confidence >= 0), terms, -1).max(2, keepdim=True)
                 fits, choice = best[..., 0] >= 0, torch.where(best >= 0, swap, choice)
                 score = confidence.gather(2, choice)[..., 0]
-        shape = _bend(shape, _pick(local, choice), score * fits, projection)
+        shape = _bend(shape, _pick(local, choice), score * fits, basis)
         inliers, matrix = fits & (score >= self.min_confidence), invert(matrix)
         points = torch.where(inliers[..., None], _pick(candidates, choice), transform(matrix, shape))
         return ShapeFit(points, inliers, torch.where(fits, score, 0), matrix)
@@ -107,7 +107,7 @@ class ShapeModel(nn.Module):
         mean = self.mean.expand_as(shapes)
         matrix = fit_helmert(mean, shapes, known)
         shape, local = mean, transform(invert(matrix), shapes.nan_to_num())
-        shape = _bend(shape, local, known.to(local), self._projection(), steps=20)
+        shape = _bend(shape, local, known.to(local), self.basis(), steps=20)
         return torch.where(known[..., None], shapes, transform(matrix, shape))
 
     @torch.no_grad()
@@ -142,7 +142,7 @@ class ShapeModel(nn.Module):
             modes = (axes * (variances / (variances + noise**2)).sqrt()).T.flip(0)[:rank]
             self.modes[: len(modes)] = modes
 
-    def _projection(self) -> Tensor:
+    def basis(self) -> Tensor:
         """`(R, 2K)` rows whose Gram matrix projects onto the model's shapes: any Helmert map of the mean, and modes."""
         centred = widen(self.mean) - self.mean.mean(0)
         x, y = centred.unbind(1)
@@ -159,11 +159,11 @@ def _pick(candidates: Tensor, choice: Tensor) -> Tensor:
     return candidates.gather(2, choice[..., None].expand(-1, -1, 1, 2))[:, :, 0]
 
 
-def _bend(shape: Tensor, points: Tensor, weights: Tensor, projection: Tensor, steps: int = 4) -> Tensor:
+def _bend(shape: Tensor, points: Tensor, weights: Tensor, basis: Tensor, steps: int = 4) -> Tensor:
     """Move `shape` towards the weighted least-squares fit to `points`: blend the two, project, and repeat."""
     weights = weights.clamp_min(0) / weights.amax(1, keepdim=True).clamp_min(1e-6)
     flat, points, weights = shape.flatten(1), points.flatten(1), torch.stack([weights, weights], 2).flatten(1)
     with no_autocast(flat):
         for _ in range(steps):
-            flat = flat.lerp(points, weights) @ projection.T @ projection
+            flat = flat.lerp(points, weights) @ basis.T @ basis
     return flat.unflatten(1, (-1, 2))

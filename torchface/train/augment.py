@@ -103,7 +103,7 @@ class Patch:
 
 
 def relight(crops: Tensor, blur: float) -> Tensor:
-    """Random gamma, shading, a hard shadow, exposure, blur of up to `blur` pixels and noise, on `(N, 1, n, n)` in 0..1."""
+    """Gamma, shading, a hard shadow, exposure, up to `blur` pixels of blur, and noise, on `(N, 1, n, n)` in 0..1."""
     random, size = Random(len(crops), crops.device), crops.shape[-1]
     line = ticks(size, crops.device)
     shading = F.interpolate(random.normal(1, 1, 4, 4) * random.uniform(0, 0.4, 1, 1, 1), size, mode="bilinear")

@@ -1,6 +1,6 @@
 """Labelled objects, and random views of them with their points."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 import torch
@@ -37,6 +37,8 @@ class Objects:
     """N labelled objects in the photos of `pyramid`."""
 
     pyramid: Pyramid
+    mirror: Tensor | None
+    """(K,): each point's partner."""
     index: Tensor
     sizes: Tensor
     """(N, 2): the width and height of each one's photo."""
@@ -45,14 +47,14 @@ class Objects:
     box_frames: Tensor
     frames: Tensor
     weights: Tensor
-    mirror: Tensor | None
-    """(K,): each point's partner."""
 
-    def views(self, count: int, frames: Tensor, jitter: Jitter, size: int, margin: float, covered: float) -> Views:
-        """Draw `count` augmented crops, of `margin` times `frames`. A share `covered` of them gets a patch."""
+    def __getitem__(self, rows: Tensor) -> "Objects":
+        return Objects(self.pyramid, self.mirror, *(getattr(self, field.name)[rows] for field in fields(self)[2:]))
+
+    def views(self, count: int, frames: Tensor, jitter: Jitter, size: int, margin: float) -> Views:
+        """Draw `count` crops of `margin` times `frames`, mirrored, moved and bent at random."""
         random = Random(count, self.index.device)
-        cumulative = self.weights.cumsum(0)
-        rows, others = random.pick(cumulative), random.pick(cumulative)
+        rows = random.pick(self.weights.cumsum(0))
         points, known = self.points[rows], self.known[rows]
         mirrored = random.chance(0 if self.mirror is None else 0.5)
         if self.mirror is not None:
@@ -71,12 +73,19 @@ class Objects:
         x, y, points = _warp(line, transform(invert(view), points), known)
         x, y, cut = _cut(x, y, points)
         crops = read(self.pyramid, self.index[rows], view, x, y, margin / size, max(size / 32, 2))
+        return Views(crops, points, known, cut | outside)
+
+    def spoil(self, views: Views, margin: float, covered: float) -> Views:
+        """Change the light in `views`, and paste a patch of another photo on a share `covered` of them."""
+        crops, points, known, unseen = views
+        random, size = Random(len(crops), crops.device), crops.shape[-1]
+        others, line = random.pick(self.weights.cumsum(0)), ticks(size, random.device) * margin
         centres = _some(points, known, 1)[:, 0] + random.normal(0.08, 2)
         patch = Patch.draw(centres + 9 * random.chance(1 - covered, 1), random.log_uniform(0.06, 0.36, 2))
         texture = clutter(self.pyramid, self.index[others], self.frames[others], size)
         crops = cover(patch.depth(line, line[:, None]) * size / margin, crops, texture)
         hidden = patch.depth(*points[:, None].unbind(3))[:, 0] > 0
-        return Views(relight(crops, size / 56), points, known, hidden | cut | outside)
+        return Views(relight(crops, size / 56), points, known, hidden | unseen)
 
 
 def _some(points: Tensor, known: Tensor, count: int) -> Tensor:

@@ -38,7 +38,8 @@ class LandmarkTask(Task):
     def views(self, objects: Objects, count: int, covered: float = 0.35) -> Views:
         settings = self.model.settings
         jitter = AFTER_FRAMER if settings.framer else BOX_ALONE
-        return objects.views(count, objects.frames, jitter, settings.crop, settings.margin, covered)
+        views = objects.views(count, objects.frames, jitter, settings.crop, settings.margin)
+        return objects.spoil(views, settings.margin, covered)
 
     @torch.no_grad()
     def start_prototypes(self) -> None:
@@ -56,17 +57,22 @@ class LandmarkTask(Task):
                 labels.append(torch.full_like(cells, label))
         finder.glvq.init_from_data(torch.cat(samples), torch.cat(labels))
 
+    def lesson(self, count: int) -> Views:
+        """A batch to learn from."""
+        return self.views(self.objects, count, covered=0.35 if self.learned else 0)
+
     def forward(self, count: int) -> Tensor:
-        views = self.views(self.objects, count, covered=0.35 if self.learned else 0)
+        views = self.lesson(count)
         with self.autocast():
             maps = self.model.finder(views.crops)
         loss = self._map_loss(maps, views)
         framer = self.model.framer
         if framer is not None and framer.regressor.weight.requires_grad:
-            views = self.objects.views(count, self.objects.box_frames, ANY_BOX, framer.crop, framer.margin, 0.3)
+            views = self.objects.views(count, self.objects.box_frames, ANY_BOX, framer.crop, framer.margin)
+            views = self.objects.spoil(views, framer.margin, 0.3)
             true = point_frames(self.model.shape.mean, views.points, self.frame_scale)
             with self.autocast():
-                guess = framer.regress(views.crops)
+                guess = framer.look(views.crops)[1]
             size = scale_of(true)[:, None]
             target = torch.cat([true[..., 2], size.log(), true[..., 0] / size], 1)
             loss = loss + 3 * F.smooth_l1_loss(guess, target, beta=0.02, reduction="none").sum(1).mean()

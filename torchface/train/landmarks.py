@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import torch
 from torch import Tensor
@@ -11,11 +12,12 @@ from torchface.io.checkpoint import Source
 from torchface.io.images import read_image
 from torchface.io.labels import Photo
 from torchface.models.detector import Detector
-from torchface.models.framer import box_frames
+from torchface.models.glance import box_frames
 from torchface.models.landmarker import Landmarker
 from torchface.models.settings import LandmarkerSettings
-from torchface.nn.affine import angle_of, bounds, scale_of
+from torchface.nn.affine import angle_of, bounds, scale_of, zoom
 from torchface.nn.embedding import add_norms
+from torchface.train.distillation import Distillation
 from torchface.train.faces import Objects
 from torchface.train.frames import mirror_partners, point_frames
 from torchface.train.landmark_task import LandmarkTask
@@ -32,21 +34,25 @@ def train_landmarker(
     *,
     settings: LandmarkerSettings | None = None,
     embedding: Source | None = None,
+    teacher: Source | None = None,
     detector: Source | None = "auto",
     mirror: Sequence[tuple[str, str]] | None = None,
 ) -> Landmarker:
     """Train, or resume, and return the model that did best on validation, which is saved at `output`.
 
     Args:
-        labels: a label file or folder, `Labels`, or `LabelledSet`s with the same point names.
+        labels: a label file or folder, `Labels`, or `LabelledSet`s with the same point names. A point that is
+            never labelled is left out of the model.
         settings: the model; `PAPER` gives gradient features.
-        embedding: a landmarker whose networks are kept, so that only the new points' prototypes and offsets are learned.
+        embedding: a landmarker whose networks are kept, so that only the points' prototypes and offsets are learned.
+        teacher: a better landmarker with the same points. `embedding` then goes on learning, features and all,
+            from the teacher's answers.
         detector: the detector that the checkpoint names, and whose boxes it learns beside the labelled ones.
             "auto" is the shipped one if that finds most of the objects, else none.
         mirror: pairs of names that swap in a mirror. By default they come from "left" and "right"; `[]` never mirrors.
     """
     options, sets = options or Options(), labelled_sets(labels)
-    run = Run(output, sets, options, (settings, str(embedding), str(detector), mirror))
+    run = Run(output, sets, options, (settings, str(embedding), str(teacher), str(detector), mirror))
     names = sets[0].labels.names
     for labelled in sets:
         if len(labelled.labels.names) < 2 or labelled.labels.names != names:
@@ -65,6 +71,9 @@ def train_landmarker(
     photos = [photo for group in groups for photo in group]
     if not any(groups[: len(sets)]) or not any(groups[len(sets) :]):
         raise InputError(f"{sets[0].labels.source}: too few photos have two or more labelled points")
+    labelled_somewhere = torch.cat([photo.points for photo in photos]).isfinite().all(2).any(0)
+    names = tuple(compress(names, labelled_somewhere))
+    photos = [replace(photo, points=photo.points[:, labelled_somewhere]) for photo in photos]
     if detector == "auto":
         detector = "detector" if _finds_most(Detector.pretrained(), photos) else None
     finder = None if detector is None else Detector.pretrained(detector)
@@ -86,35 +95,45 @@ def train_landmarker(
     weights = (torch.tensor([labelled.weight for labelled in sets] * 2) / group.bincount(minlength=len(groups)))[group]
     points, boxes = torch.cat([photo.points for photo in photos]), torch.cat([photo.boxes for photo in photos])
     training, known = group < len(sets), points.isfinite().all(2)
-    if not (labelled_somewhere := known[training].any(0)).all():
-        name = names[int(labelled_somewhere.long().argmin())]
-        raise InputError(f"{sets[0].labels.source}: no training photo has the point {name}")
+    if not (learnable := known[training].any(0)).all():
+        name = names[int(learnable.long().argmin())]
+        raise InputError(f"{sets[0].labels.source}: only the photos held out for validation have the point {name}")
 
     with seeded(options.seed, run.device):
         model = _start(names, settings, base, detector)
         model.info = describe(sets, base.info if base else {})
-        model.shape.fit(points[training])
-        partners = mirror_partners(names, model.shape.mean, mirror)
-        if partners is not None:  # learn the shape from both hands too
-            flipped = points[training][:, partners] * torch.tensor([-1, 1])
-            model.shape.fit(torch.cat([points[training], flipped]))
+        partners = _learn_shape(model, points[training], mirror)
         points = model.shape.complete(points)
         frames = point_frames(model.shape.mean, points, 1.0)
         rough = box_frames(boxes, angle_of(frames))
         # A few close points make a poor frame, so one is about as large as its box.
         scale = max(1.0, 0.8 * float((scale_of(rough) / scale_of(frames)).median()))
-        frames = point_frames(model.shape.mean, points, scale) if settings.framer else rough
+        frames = zoom(frames, scale) if settings.framer else rough
         model.to(run.device)
-        columns = [part.to(run.device) for part in (index, sizes.cpu()[index], points, known, rough, frames, weights)]
+        index, points, known, rough, frames, weights = (
+            column.to(run.device) for column in (index, points, known, rough, frames, weights)
+        )
         if base is not None and model.framer is not None:
-            pieces = zip(columns[0].split(256), columns[4].split(256), strict=True)
-            columns[5] = torch.cat([model.framer(pyramid, *piece) for piece in pieces])
+            pieces = zip(index.split(256), rough.split(256), strict=True)
+            frames = torch.cat([model.framer(pyramid, *piece) for piece in pieces])
         swap = None if partners is None else torch.tensor(partners, device=run.device)
-        parts = [Objects(pyramid, *(column[rows] for column in columns), swap) for rows in (training, ~training)]  # type: ignore[call-arg]
-        task = LandmarkTask(model, parts[0], parts[1], scale)
-        task.start_prototypes()
+        objects = Objects(pyramid, swap, index, sizes[index], points, known, rough, frames, weights)
+        task = LandmarkTask(model, objects[training], objects[~training], scale)
+        if teacher is None:
+            task.start_prototypes()
+        else:
+            task = Distillation(task, base, teacher)
     fit(task, run)
     return Landmarker.pretrained(run.best)
+
+
+def _learn_shape(model: Landmarker, points: Tensor, mirror: Sequence[tuple[str, str]] | None) -> list[int] | None:
+    """Fit the shape model, to the mirror images too where the points' partners are known, and return the partners."""
+    model.shape.fit(points)
+    partners = mirror_partners(model.names, model.shape.mean, mirror)
+    if partners is not None:
+        model.shape.fit(torch.cat([points, points[:, partners] * torch.tensor([-1, 1])]))
+    return partners
 
 
 def _start(

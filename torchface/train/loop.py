@@ -58,7 +58,7 @@ def fit(task: Task, run: Run) -> None:
     if options.mixed_precision is None and device.type == "cuda":
         task.mixed_precision = torch.cuda.is_bf16_supported(including_emulation=False)
     lr = torch.zeros((), device=device)
-    stepping = optimisers(task, lr, options.weight_decay)
+    stepping = optimisers(task, lr, options.weight_decay, task.mixed_precision)
     position = run.restore(task, stepping)
     with _replicated(task.train(), run) as replica, seeded(options.seed, device):
 
@@ -145,7 +145,7 @@ def _replicated(task: Task, run: Run) -> Iterator[nn.Module]:
 
 
 def _graphed(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
-    """`step` as a CUDA graph, after three plain calls. Launching its small kernels one by one takes longer than they do."""
+    """`step` as a CUDA graph, after three plain calls. Its small kernels take less time than launching them does."""
     graph, stream, calls, loss = torch.cuda.CUDAGraph(), torch.cuda.Stream(), 0, torch.zeros(())
 
     def replay() -> Tensor:

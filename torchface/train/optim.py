@@ -12,8 +12,9 @@ class Muon(torch.optim.Optimizer):
     `torch.optim.Muon` takes matrices alone and needs its rate on the host.
     """
 
-    def __init__(self, weights: list[nn.Parameter], lr: Tensor, weight_decay: float) -> None:
+    def __init__(self, weights: list[nn.Parameter], lr: Tensor, weight_decay: float, dtype: torch.dtype) -> None:
         super().__init__(weights, {"lr": lr, "weight_decay": weight_decay})
+        self.dtype = dtype
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
@@ -26,28 +27,30 @@ class Muon(torch.optim.Optimizer):
             state = self.state[weights[0]]
             if not state:
                 state["momentum"] = torch.zeros_like(gradient)
-            update = _orthogonalise(gradient.lerp(state["momentum"].lerp_(gradient, 0.05), 0.95))
+            update = _orthogonalise(gradient.lerp(state["momentum"].lerp_(gradient, 0.05), 0.95), self.dtype)
             update = update * (0.2 * max(update.shape[1:]) ** 0.5 * group["lr"])  # as large as AdamW's
             keep = 1 - group["lr"] * group["weight_decay"]
             for weight, change in zip(weights, update, strict=True):
                 weight.mul_(keep).sub_(change.view(weight.shape))
 
 
-def _orthogonalise(matrices: Tensor) -> Tensor:
+def _orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     """Push the singular values of `(B, rows, columns)` towards 1 by Newton-Schulz steps."""
-    x = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-12)
-    x = x.bfloat16() if x.is_cuda else x
+    x = (matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-12)).to(dtype)
     for _ in range(5):
         gram = x @ x.mT
         x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
     return x.to(matrices.dtype)
 
 
-def optimisers(module: nn.Module, lr: Tensor, weight_decay: float) -> list[torch.optim.Optimizer]:
+def optimisers(
+    module: nn.Module, lr: Tensor, weight_decay: float, mixed_precision: bool
+) -> list[torch.optim.Optimizer]:
     """Muon for the convolutions and Adam for the rest. Both read their rate from `lr`."""
     trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
     filters = {id(layer.weight) for layer in module.modules() if isinstance(layer, nn.Conv2d)}
     rest = [parameter for parameter in trained if id(parameter) not in filters]
     adam = torch.optim.Adam(rest, lr, (0.9, 0.99), fused=True, capturable=lr.is_cuda)
     weights = [parameter for parameter in trained if id(parameter) in filters]
-    return [adam, Muon(weights, lr, weight_decay)] if weights else [adam]
+    dtype = torch.bfloat16 if mixed_precision else torch.float32
+    return [adam, Muon(weights, lr, weight_decay, dtype)] if weights else [adam]

@@ -76,4 +76,4 @@ def describe(sets: Sequence[LabelledSet], inherited: dict[str, Any]) -> dict[str
     """A checkpoint's `info`: its training data, after that of the model that it started from, whose terms it keeps."""
     sources = [labelled.labels.source.resolve() for labelled in sets]
     data = [*inherited.get("training_data", []), *(f"{source.parent.name}/{source.name}" for source in sources)]
-    return {"training_data": data, "terms": inherited.get("terms", "those of the training data")}
+    return {"training_data": list(dict.fromkeys(data)), "terms": inherited.get("terms", "those of the training data")}

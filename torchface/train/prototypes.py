@@ -10,7 +10,7 @@ from torchvision.utils import make_grid
 from torchface.errors import InputError
 from torchface.io.images import read_image
 from torchface.io.labels import Labels
-from torchface.models.framer import box_frames
+from torchface.models.glance import box_frames
 from torchface.models.landmarker import Landmarker
 from torchface.nn.affine import compose, helmert_matrix, zoom
 from torchface.nn.glvq import glvq_confidence

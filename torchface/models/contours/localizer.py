@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from torchface.errors import InputError, check_shape
+from torchface.errors import InputError, check_shape, on_host
 from torchface.models.contours.frame import LEFT, TOP, UNIT, WHOLE, Outline, View, close_up, look
 from torchface.models.contours.framing import Framing
 from torchface.models.contours.guided import Guided
@@ -12,7 +12,7 @@ from torchface.models.contours.outlines import MEAN_FACE, start_curves
 from torchface.models.contours.portrait import Portrait
 from torchface.models.contours.pulses import PULSES, pulse_network
 from torchface.models.contours.result import Contours
-from torchface.models.inputs import Images, count_images, image_chunks, on_host
+from torchface.models.inputs import Images, count_images, image_chunks
 from torchface.models.results import Faces
 from torchface.nn.affine import compose, helmert_matrix, scale_of, transform
 from torchface.nn.precision import no_autocast, widen

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from torchface.errors import InputError, check_shape
+from torchface.nn.parts import in_parts
 
 
 def working_dtype(*tensors: Tensor) -> torch.dtype:
@@ -44,13 +45,11 @@ def add_constants(module: nn.Module, learnable: bool, **values: float | Tensor) 
 
 def in_chunks(function: Callable[..., Tensor], *images: Tensor) -> Tensor:
     """`function(*images)`, on a CPU a few images at a time, so that its temporaries stay in the cache."""
-    if not images[0].is_cpu or torch.compiler.is_compiling():
-        return function(*images)
     size = max(1, (1 << 17) // math.prod(images[0].shape[1:]))
-    if len(images[0]) <= size:
-        return function(*images)
-    parts = (function(*chunk) for chunk in zip(*(image.split(size) for image in images), strict=True))
+    parts = (function(*chunk) for chunk in in_parts(size, *images))
     first = next(parts)
+    if first.shape[0] == images[0].shape[0]:
+        return first
     if torch.is_grad_enabled() and first.requires_grad:
         return torch.cat([first, *parts])
     out = first.new_empty(len(images[0]), *first.shape[1:])  # filled as it goes, which halves the fresh memory

@@ -1,0 +1,63 @@
+"""Time torchface beside its peers, print which targets it meets, and rewrite docs/speed.md and its plot.
+
+TORCHFACE_PEERS=... python benchmarks/speed.py [--device cuda]
+"""
+
+import click
+import torch
+from report import DOCS, check, rewrite, table
+
+from torchface.plots import new_figure
+
+PAGE = DOCS / "speed.md"
+
+
+def _time(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 0.5 else (1e3, "ms") if seconds >= 1e-4 else (1e6, "µs")
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def _on_cpu() -> None:
+    import speed_cpu
+
+    torch.set_num_threads(1)
+    races = list(speed_cpu.races())
+    for race in races:
+        check(f"{race.work}, against {race.peer}", race.theirs / race.ours, at_least=race.target)
+    rows = [
+        [r.work, _time(r.ours), r.peer, _time(r.theirs), f"{r.theirs / r.ours:.2f}×", f"{r.target:g}×"] for r in races
+    ]
+    rewrite(PAGE, "races", table(["Work", "torchface", "Peer", "Peer's time", "Ratio", "Goal"], rows))
+    figure = new_figure(8, 3.6)
+    axes, shown = figure.subplots(), races[-2::-1]
+    names = [f"{race.work}\n{race.peer}".replace("`", "") for race in shown]
+    axes.bar_label(axes.barh(names, [race.theirs / race.ours for race in shown]), fmt="%.1f×", padding=3)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.tick_params(axis="y", labelsize=7)
+    axes.set_xlabel("Times as fast as the peer, on a CPU")
+    figure.savefig(DOCS / "speed.png")
+    rewrite(PAGE, "growth", table(["Work", "Each"], ([name, _time(taken)] for name, taken in speed_cpu.growth())))
+
+
+def _on_gpu(device: str, compiled: bool) -> None:
+    import speed_gpu
+
+    torch.backends.cudnn.benchmark = True
+    rows = []
+    for row in speed_gpu.rows(device, compiled):
+        print(*row, sep="; ", flush=True)
+        rows.append(row)
+    text = table(["Work", "Precision", "Rate", "Largest gap to the CPU, px"], rows)
+    rewrite(PAGE, "gpu", f"{torch.cuda.get_device_name(device)}, PyTorch {torch.__version__}:\n\n{text}")
+
+
+@click.command(help=__doc__)
+@click.option("--device", default="cpu", show_default=True, help="A GPU is timed without the peers.")
+@click.option("--compile/--no-compile", "compiled", default=True, help="On a GPU, also time torch.compile.")
+def main(device: str, compiled: bool) -> None:
+    with torch.no_grad():
+        _on_cpu() if device == "cpu" else _on_gpu(device, compiled)
+
+
+if __name__ == "__main__":
+    main()

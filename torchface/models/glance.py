@@ -1,0 +1,77 @@
+"""Small networks that take one glance at a face: to frame it for the landmarks, or to check that it is one."""
+
+import torch
+from torch import Tensor, nn
+
+from torchface.nn.affine import compose, helmert_matrix, zoom
+from torchface.nn.embedding import stages
+from torchface.nn.glvq import GLVQ, glvq_confidence
+from torchface.nn.precision import no_autocast, widen
+from torchface.nn.pyramid import Pyramid, standardize
+
+
+def box_frames(boxes: Tensor, roll: Tensor) -> Tensor:
+    """Frames `(N, 2, 3)` of the boxes' centres and areas, turned by `roll` degrees.
+
+    A frame maps the square between -0.5 and 0.5 into the image.
+    """
+    low, high = boxes.split(2, 1)
+    width, height = (high - low).unbind(1)
+    size, angle = (width * height).clamp_min(1e-6).sqrt(), roll * (torch.pi / 180)
+    return helmert_matrix(size * angle.cos(), size * angle.sin(), *((low + high) / 2).unbind(1))
+
+
+class Glance(nn.Module):
+    """Features of a small crop, and a regression from them that starts near `start`."""
+
+    crop = 48
+    margin = 1.7
+    width = 96
+
+    def __init__(self, start: list[float]) -> None:
+        super().__init__()
+        self.features = nn.Sequential(*stages((32, 48, 80), (1, 1, 1)))
+        self.hidden = nn.Linear(80 * 3 * 3, self.width)
+        self.regressor = nn.Linear(self.width, len(start))
+        with torch.no_grad():
+            self.regressor.weight.mul_(0.1)
+            self.regressor.bias.copy_(torch.tensor(start))
+
+    def cut(self, pyramid: Pyramid, index: Tensor, frames: Tensor) -> Tensor:
+        return pyramid.crop(index, zoom(frames, self.margin), self.crop)
+
+    def look(self, crops: Tensor) -> tuple[Tensor, Tensor]:
+        """The features and the regressed values."""
+        maps = self.features(standardize(crops).to(self.hidden.weight.dtype))
+        with no_autocast(maps):
+            features = self.hidden(maps.permute(0, 2, 3, 1).flatten(1).to(self.hidden.weight.dtype)).relu()
+            return features, widen(self.regressor(features))
+
+
+class Framer(Glance):
+    """From a rough frame, whoever drew its box, to the upright square round the points.
+
+    It regresses the centre, log size, cosine and sine of the true frame, in the coordinates of the rough one.
+    """
+
+    def __init__(self) -> None:
+        super().__init__([0.0, 0.0, 0.0, 1.0, 0.0])
+
+    def forward(self, pyramid: Pyramid, index: Tensor, frames: Tensor) -> Tensor:
+        x, y, size, cos, sin = self.look(self.cut(pyramid, index, frames))[1].unbind(1)
+        size = size.exp() / (cos * cos + sin * sin + 1e-8).sqrt()
+        return compose(frames, helmert_matrix(size * cos, size * sin, x, y))
+
+
+class Verifier(Glance):
+    """A second opinion on a detection, seen upright."""
+
+    def __init__(self) -> None:
+        super().__init__([1.0, 0.0])
+        self.glvq = GLVQ(self.width, 2, 4)
+        self.log_gain = nn.Parameter(torch.tensor(2.3))
+
+    def forward(self, crops: Tensor) -> tuple[Tensor, Tensor]:
+        """The evidence `(N,)` for a face, as a logit, and the cosine and sine `(N, 2)` of the roll that is left."""
+        features, turn = self.look(crops)
+        return glvq_confidence(self.glvq(features)) * self.log_gain.exp(), turn

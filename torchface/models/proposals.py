@@ -1,0 +1,77 @@
+"""The scales that the detector searches, and the candidates that it finds there.
+
+A candidate is a row of 7: logit, centre x and y, width and height, and the cosine and sine of the roll.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchface.nn.pyramid import LEVELS
+
+SMALLEST = 20
+"""The network reads faces from this many pixels wide to four times that, with a margin at both ends."""
+LEAST_SIDE = 16
+EMPTY = -1e4
+"""The logit of a row that holds no candidate."""
+
+
+class Scale(NamedTuple):
+    """Whole numbers alone, so that an exported graph can work them out for any size of photo."""
+
+    rows: int
+    columns: int
+    span: int
+    per: int
+    """`span` pixels of the photo make `per` of this scale."""
+    room: int
+    """Negative if the photo is too small to need this scale."""
+
+    @property
+    def halvings(self) -> int | None:
+        """The pyramid's level that is this scale, if one is."""
+        return next((n for n in range(LEVELS) if isinstance(self.span, int) and self.span == self.per << n), None)
+
+
+def scales(height: int, width: int, min_face: float | None) -> Iterator[Scale]:
+    """Scales a factor of four apart, from the one at which `min_face` is `SMALLEST` to one for a frame-filling face.
+
+    >>> [scale[:2] for scale in scales(480, 640, None)]
+    [(480, 640), (120, 160), (30, 40)]
+    """
+    if min_face is None:  # max(20, long side / 100)
+        span, per, count = torch.sym_max(torch.sym_max(height, width), 100 * SMALLEST), 100 * SMALLEST, 4
+    else:
+        span, per = round(min_face * 16), 16 * SMALLEST
+        count = 1 + sum(min_face * 4**level < 16_000 for level in range(1, 7))
+    for level in range(count):
+        rows, columns = height * per // (span * 4**level), width * per // (span * 4**level)
+        room = torch.sym_min(rows, columns) - LEAST_SIDE if level else 0
+        if isinstance(room, int) and room < 0:
+            return
+        yield Scale(rows, columns, span * 4**level, per, room)
+
+
+def boxes_of(rows: Tensor) -> Tensor:
+    """`(N, 7)` to xyxy `(N, 4)`."""
+    return torch.cat([rows[:, 1:3] - rows[:, 3:5] / 2, rows[:, 1:3] + rows[:, 3:5] / 2], 1)
+
+
+def roll_of(rows: Tensor) -> Tensor:
+    return torch.atan2(rows[:, 6], rows[:, 5]) * (180 / torch.pi)
+
+
+def by_score(rows: Tensor) -> Tensor:
+    """Sort each image's candidates `(B, M, 7)`, best first."""
+    return rows.gather(1, rows[..., :1].argsort(1, descending=True).expand(-1, -1, 7))
+
+
+def suppress(rows: Tensor) -> Tensor:
+    """Sort candidates `(B, M, 7)`, and empty each whose centre is well inside a better one."""
+    rows = by_score(rows)
+    x, y, width, height = rows.detach()[..., 1:5].mT.contiguous()[:, :, None].unbind(1)
+    across, down = x - x.mT, y - y.mT
+    inside = (across.square_().addcmul_(down, down) < 0.45**2 * width * height).tril(-1)
+    return torch.cat([rows[..., :1].masked_fill(inside.any(2, keepdim=True), EMPTY), rows[..., 1:]], 2)
