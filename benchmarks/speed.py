@@ -42,7 +42,6 @@ def _on_cpu() -> None:
 def _on_gpu(device: str, compiled: bool) -> None:
     import speed_gpu
 
-    torch.backends.cudnn.benchmark = True
     rows = []
     for row in speed_gpu.rows(device, compiled):
         print(*row, sep="; ", flush=True)

@@ -17,29 +17,19 @@ def _half(work: Callable[[], Faces]) -> Faces:
         return work()
 
 
-def _model_rows(device: str, compiled: bool) -> Iterator[Row]:
-    model, on_cpu = Landmarker.pretrained().to(device), Landmarker.pretrained()
-    fused = torch.compile(model, fullgraph=True, dynamic=False)
-    for name, unit, count, size, given in [
-        ("640×480, boxes given", "faces", 1, (640, 480), True),
-        ("640×480, boxes given", "faces", 32, (640, 480), True),
-        ("640×480, boxes given", "faces", 4096, (640, 480), True),
-        ("640×480, default settings", "photos", 1, (640, 480), False),
-        ("640×480, default settings", "photos", 32, (640, 480), False),
-        ("640×480, default settings", "photos", 1000, (640, 480), False),
-        ("8000×6000, default settings", "photos", 8, (8000, 6000), False),
-    ]:
-        images, boxes = photos(min(count, 9), *size)
-        expected = on_cpu(images, boxes if given else None).points
-        rows = torch.arange(count, device=device) % 9
-        inputs = images.to(device)[rows], boxes.to(device)[rows] if given else None
-        ways = {"float32": partial(model, *inputs), "float16": partial(_half, partial(model, *inputs))}
-        if compiled and given and count > 32:
-            ways["float16, compiled"] = partial(_half, partial(fused, *inputs))
-        for way, work in ways.items():
-            points = work().points[: len(expected)].cpu()
-            gap = f"{(points - expected).norm(dim=2).max():.3f}" if points.shape == expected.shape else "other faces"
-            yield f"{name}, batch of {count:,}", way, f"{count / seconds(work, device, 0.2):,.0f} {unit}/s", gap
+def _model_rows(device: str, count: int, size: tuple[int, int], given: bool, compiled: bool = False) -> Iterator[Row]:
+    images, boxes = photos(min(count, 9), *size)
+    model = Landmarker.pretrained()
+    expected = model(images, boxes if given else None).points
+    rows = torch.arange(count, device=device) % 9
+    call = torch.compile(model.to(device), fullgraph=True) if compiled else model.to(device)
+    work = partial(call, images.to(device)[rows], boxes.to(device)[rows] if given else None)
+    name = f"{size[0]}×{size[1]}, {'boxes given' if given else 'default settings'}, batch of {count:,}"
+    half = partial(_half, work)
+    for way, timed in [("float16, compiled", half)] if compiled else [("float32", work), ("float16", half)]:
+        points = timed().points[: len(expected)].cpu()
+        gap = f"{(points - expected).norm(dim=2).max():.3f}" if points.shape == expected.shape else "other faces"
+        yield name, way, f"{count / seconds(timed, device, 0.2):,.0f} {'faces' if given else 'photos'}/s", gap
 
 
 def _layer_rows(device: str) -> Iterator[Row]:
@@ -68,5 +58,9 @@ def _layer_rows(device: str) -> Iterator[Row]:
 
 def rows(device: str, compiled: bool) -> Iterator[Row]:
     """Work, precision, rate, and the largest gap in pixels to the CPU's points."""
-    yield from _model_rows(device, compiled)
+    for given, count in ((True, 1), (True, 32), (True, 4096), (False, 1), (False, 32), (False, 1000)):
+        yield from _model_rows(device, count, (640, 480), given)
+    yield from _model_rows(device, 4, (8000, 6000), given=False)
     yield from _layer_rows(device)
+    if compiled:
+        yield from _model_rows(device, 4096, (640, 480), given=True, compiled=True)

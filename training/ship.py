@@ -1,11 +1,14 @@
-"""Copy a finished run into checkpoints/, with half-precision filters, its terms and its detector's name."""
+"""Copy a finished run into checkpoints/, with half-precision filters, its terms and figures, and its detector."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
+import sets
 from torch import nn
 
 from torchface import Detector, Landmarker
+from torchface.evaluation import evaluate
 from torchface.io.checkpoint import SHIPPED
 
 TERMS = "Non-commercial research use only: see LICENSE-WEIGHTS."
@@ -15,9 +18,23 @@ if __name__ == "__main__":
     parser.add_argument("run", type=Path, help="its name, up to the first dot, is the checkpoint's")
     run = parser.parse_args().run
     name = run.name.split(".")[0]
-    model = Detector.pretrained(run) if name == "detector" else Landmarker.pretrained(run, detector="detector")
-    for layer in model.modules():
-        if isinstance(layer, nn.Conv2d):
-            layer.weight.data = layer.weight.data.half()
-    model.info["terms"] = TERMS
+    model: Detector | Landmarker
+    if name == "detector":
+        model, faceless = Detector.pretrained(run), sets.read("no-faces")
+        tests = {
+            "wider-val": sets.read("wider-val"),
+            "no-faces, even ids": replace(faceless, photos=faceless.photos[1::2]),
+        }
+    else:
+        model = Landmarker.pretrained(run, detector="detector")
+        tests = {test: sets.read(test) for test in ("300w-common", "bioid", "muct-test", "wflw-hard")}
+    filters = [layer.weight for layer in model.modules() if isinstance(layer, nn.Conv2d)]
+    for weight in filters:
+        weight.copy_(weight.half())
+    measured = {test: evaluate(model, labels).measures for test, labels in tests.items()}
+    figures = {test: {key: round(value, 2) for key, value in each.items()} for test, each in measured.items()}
+    model.info |= {"terms": TERMS, "figures": figures}
+    for weight in filters:
+        weight.data = weight.data.half()
     model.save(SHIPPED / f"{name}.safetensors")
+    print(name, figures)

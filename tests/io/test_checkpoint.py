@@ -68,3 +68,8 @@ def test_loading_is_strict(tmp_path):
     write_checkpoint(path, "landmarker", whole.description, whole.tensors)
     with pytest.raises(InputError, match="tolerence"):
         Landmarker.pretrained(path)
+
+
+def test_a_detector_keeps_its_threshold(tmp_path):
+    Detector.pretrained(threshold=0.3).save(tmp_path / "eager.safetensors")
+    assert Detector.pretrained(tmp_path / "eager.safetensors").threshold == 0.3

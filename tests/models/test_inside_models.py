@@ -43,6 +43,7 @@ def test_optimising_a_warp_undoes_a_shift_and_a_roll():
 def test_the_loss_is_in_eye_distances(device):
     target, loss = IMAGES[:1].to(device), LandmarkLoss(value_range=(-1, 1)).to(device)
     assert float(loss(target.roll(8, 3) * 2 - 1, target * 2 - 1)) == pytest.approx(8 / 43, rel=0.1)
+    assert loss(target, target) == loss(target, target, BOXES[:1]) == 0
     generated = target.clone().requires_grad_()
     faceless = loss(generated, torch.zeros_like(target))
     faceless.backward()

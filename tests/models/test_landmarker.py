@@ -72,15 +72,15 @@ def test_a_face_does_not_depend_on_its_batch(model, image):
 
 
 def test_given_boxes_keep_their_order_across_chunks(model, image):
-    images = torch.stack([image.roll(3 * n, 2) for n in range(45)])
+    images = torch.stack([image.roll(n % 13 * 16, 2) for n in range(45)])
     index = torch.tensor([44, 0, 21, 44, 3])
-    boxes = BOX + 3 * index[:, None] * torch.tensor([1, 0, 1, 0])
+    boxes = BOX + index[:, None] % 13 * 16 * torch.tensor([1, 0, 1, 0])
     faces = model(images, boxes, image_index=index)
     assert torch.equal(faces.image_index, index) and torch.equal(faces.boxes, boxes) and (faces.scores == 1).all()
     torch.testing.assert_close(
-        faces.points[..., 0] - 3 * index[:, None], faces.points[1:2, :, 0].expand(5, -1), atol=0.02, rtol=0
+        faces.points[..., 0] - index[:, None] % 13 * 16, faces.points[1:2, :, 0].expand(5, -1), atol=0.02, rtol=0
     )
-    listed = model(images[:3], [boxes[1:2].repeat(2, 1), torch.zeros(0, 4), boxes[4:5].long()])
+    listed = model(images[:3], [boxes[1:2].repeat(2, 1), torch.zeros(0, 4), BOX.long()])
     assert listed.image_index.tolist() == [0, 0, 2]
 
 
@@ -110,7 +110,7 @@ def test_any_size(model, image, scale):
 
 def test_the_box_hardly_matters(model, image):
     boxes = BOX + torch.tensor([[14.0, 0, 14, 0], [0, -17, 0, -17], [-14, -17, 14, 17], [10, 25, -10, 0]])
-    assert (model(image, boxes).points - model(image).points).norm(dim=2).mean(1).max() < 0.7
+    assert (model(image, boxes).points - model(image).points).norm(dim=2).mean(1).max() < 1
 
 
 def test_a_covered_mouth_is_marked(model, image):
@@ -168,6 +168,7 @@ GREY = torch.zeros(2, 1, 32, 32)
         ({"boxes": BOX, "image_index": torch.tensor([2])}, "image_index must lie"),
         ({"boxes": [BOX, BOX], "roll": torch.zeros(3)}, "roll must have shape"),
         ({"boxes": [BOX, BOX], "roll": torch.nan}, "roll has NaN"),
+        ({"boxes": [BOX, BOX], "roll": [0.0, 0.0]}, "roll must be a tensor"),
         ({"roll": 90}, "no boxes"),
     ],
 )

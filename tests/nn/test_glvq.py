@@ -131,3 +131,10 @@ def test_it_is_a_head_for_a_torchvision_backbone():
 def test_bad_arguments(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("kernel", [1, 2])
+def test_data_far_from_the_origin_keeps_its_precision(kernel):
+    near, maps = GLVQ(3, kernel_size=kernel), torch.randn(2, 3, 4, 4)
+    far = GLVQ(3, kernel_size=kernel, prototypes=near.prototypes + 1e4)
+    torch.testing.assert_close(far.dense(maps + 1e4), near.dense(maps), atol=0.03, rtol=0)

@@ -119,3 +119,11 @@ def test_bad_arguments():
         HelmertLMedS()(points, points, torch.ones(2, 6))
     with pytest.raises(InputError, match="samples"):
         HelmertLMedS(0)
+
+
+def test_a_nan_point_is_an_outlier():
+    source, target, matrix, _ = problem(13, 13, 0)
+    target[torch.arange(13), torch.arange(13)] = torch.nan
+    fit = HelmertLMedS()(source, target)
+    assert torch.equal(fit.inliers, ~torch.eye(13, dtype=torch.bool))
+    torch.testing.assert_close(fit.matrix, matrix, atol=5e-3, rtol=0)

@@ -24,7 +24,7 @@ from torchface.train import (
     train_detector,
     train_landmarker,
 )
-from torchface.train.frames import mirror_partners
+from torchface.train.frames import learn_shape, mirror_partners
 from torchface.train.landmark_task import LandmarkTask
 from torchface.train.vectors import descend
 
@@ -149,7 +149,7 @@ def test_unusable_labels_stop_the_run_early(triangles, tmp_path):
         replace(photo, points=photo.points.index_fill(1, torch.tensor([0]), torch.nan)) for photo in labels.photos
     ]
     for bad, message in [
-        (replace(labels, photos=labels.photos[:1]), "two or more photos"),
+        (replace(labels, photos=labels.photos[:1]), "two or more labelled photos"),
         ([LabelledSet(replace(labels, photos=hidden), labels)], "point tip"),
         (replace(labels, names=()), "two or more points"),
     ]:
@@ -176,3 +176,45 @@ def test_the_learning_rule_is_autograds_step():
     descend(prototypes, x, torch.where(torch.stack([own, ~own], 1), 0, torch.inf), xi=3.0, rate=0.1)
     MCELoss(3.0, reduction="sum")(glvq(x), labels).backward()
     torch.testing.assert_close(prototypes, (glvq.prototypes - 0.1 * glvq.prototypes.grad).flatten(0, 1))
+
+
+def test_two_points_with_no_boxes(triangles, tmp_path):
+    rows = [line.split(",") for line in triangles.read_text().splitlines()]
+    path = triangles.with_name("feet.csv")
+    path.write_text("\n".join(",".join([row[0], *row[7:]]) for row in rows if row[-1]))
+    options, settings = (
+        replace(QUICK, steps=60, batch_size=16, lr=1e-2),
+        replace(PAPER, crop=90, kernel=4, prototypes=2),
+    )
+    model = train_landmarker(path, tmp_path / "a.safetensors", options, settings=settings, detector=None)
+    assert miss(model, path) < 2.5
+    with pytest.raises(InputError, match="outside the crop"):
+        far = [replace(p, points=p.points + 90) for p in read_labels(path).photos]
+        train_landmarker(replace(read_labels(path), photos=far), tmp_path / "b.safetensors", QUICK, embedding="default")
+
+
+def test_validation_points_are_matched_by_name(triangles):
+    labels = read_labels(triangles)
+    fewer = [replace(photo, points=photo.points[:, [2, 0]]) for photo in labels.photos]
+    _, held = LabelledSet(labels, replace(labels, names=("right_foot", "tip"), photos=fewer)).split(QUICK)
+    assert torch.equal(held[0].points[:, [0, 2]], labels.photos[0].points[:, [0, 2]])
+    assert held[0].points[:, 1].isnan().all()
+    with pytest.raises(InputError, match="none of the training points"):
+        LabelledSet(labels, replace(labels, names=("a", "b", "c"))).split(QUICK)
+
+
+def test_photos_with_no_object_are_not_the_validation_set(triangles, tmp_path):
+    labels = read_labels(triangles)
+    photos = [*labels.photos[:2], *(replace(photo, ignore=torch.tensor([True])) for photo in labels.photos[2:])]
+    model = train_landmarker(
+        replace(labels, photos=photos), tmp_path / "a.safetensors", QUICK, settings=TINY, detector=None
+    )
+    assert model.names == labels.names
+
+
+def test_the_shape_reaches_as_far_as_the_labels():
+    shapes = torch.tensor([[-0.5, -0.5], [0.5, -0.5], [-0.3, 0.5], [0.3, 0.5], [0, -0.5], [0.0, 0.0]]).repeat(200, 1, 1)
+    shapes[:, 5, 0] = torch.linspace(-0.7, 0.7, 200)  # a nose that turns
+    model = Landmarker("abcdef", TINY)
+    learn_shape(model, shapes, None)
+    assert model.shape(shapes[:, :, None], torch.ones(200, 6, 1)).inliers.all()

@@ -79,6 +79,8 @@ def train(
     held_out = read_labels(validation_labels, images=images) if validation_labels else None
     data = LabelledSet(read_labels(labels, images=images), held_out)
     leader = os.environ.get("RANK", "0") == "0"
+    if leader:
+        click.echo("If this run is stopped, the same command resumes it.", err=True)
     if task == "detector":
         info = train_detector([data], output, Options(**options)).info
     else:

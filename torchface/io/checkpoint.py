@@ -19,6 +19,7 @@ Source = str | os.PathLike[str]
 
 _PACKAGE = Path(__file__).parents[1]
 SHIPPED = _PACKAGE / "checkpoints" if (_PACKAGE / "checkpoints").is_dir() else _PACKAGE.parent / "checkpoints"
+"""Inside the package in a wheel, and beside it in a checkout."""
 
 
 def shipped_names() -> list[str]:

@@ -10,7 +10,7 @@ from torchface.errors import InputError
 from torchface.io.checkpoint import Source, read_checkpoint, write_checkpoint
 from torchface.models.glance import Verifier, box_frames
 from torchface.models.inputs import Images, count_images, image_chunks
-from torchface.models.proposals import EMPTY, LEAST_SIDE, SMALLEST, Scale, boxes_of, by_score, roll_of, scales, suppress
+from torchface.models.proposals import EMPTY, SMALLEST, Scale, boxes_of, by_score, roll_of, scales, suppress
 from torchface.models.results import Detections
 from torchface.models.settings import DetectorSettings, building
 from torchface.nn.embedding import Embedding
@@ -22,9 +22,10 @@ from torchface.nn.pyramid import Pyramid
 
 TYPICAL = 40.0
 """Sizes and shifts are regressed in this many pixels."""
-MAX_FACES = 4096
-DOUBTFUL = 1.5
+DOUBTFUL = 2.5
 """The logit at which a second look tells most."""
+PRIOR = -2.0
+"""Added to the verifier's evidence: it learns from as many faces as false peaks, and photos have far more of those."""
 CHUNK_PIXELS = 10_000_000
 """On the host, photos are taken in chunks of this size, so that memory does not grow with the batch."""
 
@@ -86,7 +87,8 @@ class Detector(nn.Module):
         return model.requires_grad_(False).eval()
 
     def save(self, path: Source) -> None:
-        write_checkpoint(path, "detector", {"settings": asdict(self.settings), "info": self.info}, self.state_dict())
+        settings = asdict(self.settings) | {"threshold": self.threshold}
+        write_checkpoint(path, "detector", {"settings": settings, "info": self.info}, self.state_dict())
 
     def forward(self, images: Images) -> Detections:
         """`images` is `(C, H, W)`, `(B, C, H, W)` or a list of `(C, H, W)`; uint8 or float; grey or RGB."""
@@ -137,12 +139,12 @@ class Detector(nn.Module):
 
     def _candidates(self, pyramid: Pyramid, numbers: Tensor, scale: Scale) -> Tensor:
         """The peaks of images `numbers` at one scale, as rows `(B, M, 7)`."""
-        rows, columns = torch.sym_max(scale.rows, LEAST_SIDE), torch.sym_max(scale.columns, LEAST_SIDE)
+        rows, columns = scale.rows, scale.columns
         step = widen(self.log_gain.new_ones(())) * scale.span / scale.per
         peaks = []
         for (part,) in in_parts(1_000_000 // (rows * columns), numbers):
             _, logits, boxes = self.dense(pyramid.shrink(part, rows, columns, step, scale.halvings))
-            values, places = local_maxima(logits[:, None], torch.sym_min(rows * columns // 768 + 3, MAX_FACES))
+            values, places = local_maxima(logits[:, None], scale.candidates)
             x, y = ((centre + 0.5) * self.features.stride for centre in cell_centres(logits))
             boxes = torch.cat([boxes[:, :1] * TYPICAL + x, boxes[:, 1:2] * TYPICAL + y, boxes[:, 2:]], 1)
             centres, sizes, turn = window(logits[:, None], places).mean(boxes).split(2, 2)
@@ -153,7 +155,7 @@ class Detector(nn.Module):
         return torch.cat(peaks)
 
     def _verify(self, verifier: Verifier, pyramid: Pyramid, numbers: Tensor, rows: Tensor) -> Tensor:
-        """Give each image's most doubtful candidates a second look. The image's size fixes how many, so no value is read."""
+        """Look again at each image's most doubtful candidates. Its size fixes how many, so no value is read."""
         count = rows.shape[1] // 80 + 2
         chosen = (rows[..., :1] - DOUBTFUL).abs().topk(count, 1, largest=False).indices.expand(-1, -1, 7)
         before = rows.gather(1, chosen).flatten(0, 1)
@@ -161,7 +163,7 @@ class Detector(nn.Module):
         opinions = [verifier(verifier.cut(pyramid, *part)) for part in in_parts(64, index, frames)]
         evidence, turn = map(torch.cat, zip(*opinions, strict=True))
         (cos, sin), (more_cos, more_sin) = before[:, 5:].unbind(1), turn.unbind(1)
-        logits = torch.where(before[:, 0] > EMPTY, before[:, 0] + evidence, EMPTY)
+        logits = torch.where(before[:, 0] > EMPTY, before[:, 0] + evidence + PRIOR, EMPTY)
         turned = cos * more_cos - sin * more_sin, sin * more_cos + cos * more_sin
         after = torch.stack([logits, *before[:, 1:5].unbind(1), *turned], 1)
         return by_score(rows.scatter(1, chosen, after.view(chosen.shape)))

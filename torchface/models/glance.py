@@ -13,11 +13,11 @@ from torchface.nn.pyramid import Pyramid, standardize
 def box_frames(boxes: Tensor, roll: Tensor) -> Tensor:
     """Frames `(N, 2, 3)` of the boxes' centres and areas, turned by `roll` degrees.
 
-    A frame maps the square between -0.5 and 0.5 into the image.
+    A frame maps the square between -0.5 and 0.5 into the image. That of a thin box takes in most of its length.
     """
     low, high = boxes.split(2, 1)
     width, height = (high - low).unbind(1)
-    size, angle = (width * height).clamp_min(1e-6).sqrt(), roll * (torch.pi / 180)
+    size, angle = (width * height).clamp_min(1e-6).sqrt().maximum(0.75 * width.maximum(height)), roll * (torch.pi / 180)
     return helmert_matrix(size * angle.cos(), size * angle.sin(), *((low + high) / 2).unbind(1))
 
 

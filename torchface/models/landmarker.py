@@ -68,7 +68,9 @@ class Landmarker(nn.Module):
             detector if detector is None or detector in shipped_names() else locate(detector).resolve()
         )
         self.detector = (
-            None if detector is None else Detector.pretrained(detector, min_face=min_face, threshold=threshold)
+            None
+            if detector is None
+            else Detector.pretrained(detector, min_face=min_face, threshold=threshold, value_range=value_range)
         )
 
     @classmethod
@@ -165,7 +167,7 @@ def _given(
     """Boxes, scores, roll and image numbers, as a detector would give them."""
     boxes, image_index = flat_boxes(boxes, image_index, count, device)
     scores = torch.ones_like(boxes[:, 0])
-    if isinstance(roll, Tensor) and roll.ndim:
+    if not isinstance(roll, int | float | None) and getattr(roll, "shape", None) != ():
         check_shape("roll", roll, boxes.shape[0])
     roll = scores * (roll.to(scores) if isinstance(roll, Tensor) else roll or 0)
     if on_host(roll) and not roll.isfinite().all():

@@ -36,8 +36,6 @@ class LandmarkLoss(nn.Module):
         self, generated: Images, target: Images, boxes: Boxes | None = None, *, image_index: Tensor | None = None
     ) -> Tensor:
         """The two have the same sizes. With `boxes`, as for `Landmarker`, no detector runs and nothing synchronises."""
-        with torch.no_grad():
-            wanted = self.landmarker(target, boxes, image_index=image_index)
         if count_images(generated) != count_images(target):
             raise InputError(f"generated has {count_images(generated)} images, but target has {count_images(target)}")
         pairs = (
@@ -47,7 +45,13 @@ class LandmarkLoss(nn.Module):
         )
         for one, other in pairs:
             check_shape("generated", one, *["*"] * (one.ndim - 2), *other.shape[-2:])
-        found = self.landmarker(generated, wanted.boxes, image_index=wanted.image_index, roll=wanted.roll)
+        roll = None
+        with torch.no_grad():
+            if boxes is None and (detector := self.landmarker.detector) is not None:
+                faces = detector(target)
+                boxes, image_index, roll = faces.boxes, faces.image_index, faces.roll
+            wanted = self.landmarker(target, boxes, image_index=image_index, roll=roll)
+        found = self.landmarker(generated, boxes, image_index=image_index, roll=roll)
         if self.corners is None:
             unit = (wanted.boxes[:, 2:] - wanted.boxes[:, :2]).prod(1).sqrt()
         else:

@@ -3,8 +3,8 @@
 A candidate is a row of 7: logit, centre x and y, width and height, and the cosine and sine of the roll.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,8 +14,13 @@ from torchface.nn.pyramid import LEVELS
 SMALLEST = 20
 """The network reads faces from this many pixels wide to four times that, with a margin at both ends."""
 LEAST_SIDE = 16
+MAX_FACES = 4096
 EMPTY = -1e4
 """The logit of a row that holds no candidate."""
+
+# Unlike `min` and `max`, these do not fix the sizes of an exported graph.
+_least: Callable[[Any, Any], Any] = torch.sym_min
+_most: Callable[[Any, Any], Any] = torch.sym_max
 
 
 class Scale(NamedTuple):
@@ -30,6 +35,11 @@ class Scale(NamedTuple):
     """Negative if the photo is too small to need this scale."""
 
     @property
+    def candidates(self) -> int:
+        """How many peaks to keep: about as many as the smallest faces could fill."""
+        return _least(self.rows * self.columns // 768 + 3, MAX_FACES)
+
+    @property
     def halvings(self) -> int | None:
         """The pyramid's level that is this scale, if one is."""
         return next((n for n in range(LEVELS) if isinstance(self.span, int) and self.span == self.per << n), None)
@@ -42,16 +52,16 @@ def scales(height: int, width: int, min_face: float | None) -> Iterator[Scale]:
     [(480, 640), (120, 160), (30, 40)]
     """
     if min_face is None:  # max(20, long side / 100)
-        span, per, count = torch.sym_max(torch.sym_max(height, width), 100 * SMALLEST), 100 * SMALLEST, 4
+        span, per, count = _most(_most(height, width), 100 * SMALLEST), 100 * SMALLEST, 4
     else:
         span, per = round(min_face * 16), 16 * SMALLEST
         count = 1 + sum(min_face * 4**level < 16_000 for level in range(1, 7))
     for level in range(count):
         rows, columns = height * per // (span * 4**level), width * per // (span * 4**level)
-        room = torch.sym_min(rows, columns) - LEAST_SIDE if level else 0
+        room = _least(rows, columns) - LEAST_SIDE if level else 0
         if isinstance(room, int) and room < 0:
             return
-        yield Scale(rows, columns, span * 4**level, per, room)
+        yield Scale(_most(rows, LEAST_SIDE), _most(columns, LEAST_SIDE), span * 4**level, per, room)
 
 
 def boxes_of(rows: Tensor) -> Tensor:

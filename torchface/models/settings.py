@@ -19,7 +19,7 @@ class DetectorSettings:
     prototypes: int = 4
     verifier: bool = True
     """Whether the most doubtful candidates get a second look."""
-    threshold: float = 0.8
+    threshold: float = 0.85
     """The default least score."""
 
 
@@ -45,9 +45,9 @@ class LandmarkerSettings:
     """M: the local maxima kept for each point."""
     modes: int = 24
     tolerance: float = 0.1
-    reach: float = 0.2
+    reach: float = 0.4
     weight: float = 2.0
-    min_confidence: float = 0.25
+    min_confidence: float = 0.5
     rounds: int = 1
     """These five and `modes` are arguments of `ShapeModel`."""
 
@@ -61,8 +61,10 @@ PAPER = LandmarkerSettings(
     kernel=8,
     candidates=10,
     modes=0,
-    reach=0.05,
-    min_confidence=0.0,
+    tolerance=0.2,
+    reach=0.1,
+    weight=1.0,
+    min_confidence=0.15,
     rounds=3,
 )
 

@@ -66,19 +66,21 @@ class GLVQ(nn.Module):
         if x.ndim == 0 or x.shape[-1] != self.prototypes.shape[-1]:
             raise InputError(f"x must have shape (..., {self.prototypes.shape[-1]}), not {tuple(x.shape)}")
         rows = self._rows()
-        x = x.to(rows.dtype)
+        centre = rows.detach().mean(0)  # far from the origin, the terms of the expansion would cancel badly
+        x, rows = x.to(rows.dtype) - centre, rows - centre
         with no_autocast(x):
             return self._nearest(F.linear(x, -2 * rows, rows.square().sum(1)), x.square().sum(-1))
 
     def dense(self, maps: Tensor) -> Tensor:
         """`(B, in_features, H, W)` to `(B, [G,] C, H - kernel_size + 1, W - kernel_size + 1)`."""
         check_shape("maps", maps, "B", self.in_features, "H", "W")
-        rows, size = self._rows(), self.kernel_size
-        maps = maps.to(rows.dtype)
-        if size == 1:
+        if (size := self.kernel_size) == 1:
             return self.forward(maps.permute(0, 2, 3, 1)).movedim((1, 2), (-2, -1))
+        kernels = self._rows().view(-1, self.in_features, size, size)
+        centre = kernels.detach().mean((0, 2, 3), keepdim=True)
+        maps, kernels = maps.to(kernels.dtype) - centre, kernels - centre
         with no_autocast(maps):
-            partial = F.conv2d(maps, -2 * rows.view(-1, self.in_features, size, size), rows.square().sum(1))
+            partial = F.conv2d(maps, -2 * kernels, kernels.square().sum((1, 2, 3)))
             norms = F.avg_pool2d(maps.square().sum(1, keepdim=True), size, 1)[:, 0] * size**2
         return self._nearest(partial.permute(0, 2, 3, 1), norms).movedim((1, 2), (-2, -1))
 
@@ -109,13 +111,15 @@ class GLVQ(nn.Module):
         shuffled = (draws.to(x.device) + member).argsort(2, descending=True)
         chosen = shuffled.gather(2, torch.arange(self.prototypes_per_class, device=x.device) % counts)
         centres = x.gather(1, chosen.flatten(1)[..., None].expand(-1, -1, width))
+        origin = x[:, :1]
+        x, centres = x - origin, centres - origin
         for _ in range(rounds):
             costs = centres.square().sum(2, keepdim=True).baddbmm(centres, x.mT, alpha=-2)
             nearest = costs.unflatten(1, chosen.shape[1:]).min(2, keepdim=True).indices
             share = x.new_zeros(*chosen.shape, x.shape[1]).scatter_(2, nearest, member[:, :, None].to(x)).flatten(1, 2)
             size = share.sum(2, keepdim=True)
             centres = torch.where(size > 0, share @ x / size.clamp_min(1), centres)
-        self.prototypes.copy_(centres.view_as(self.prototypes))
+        self.prototypes.copy_((centres + origin).view_as(self.prototypes))
 
     def _rows(self) -> Tensor:
         # In the order (P, C, G), the minimum over P and the split by class read long contiguous runs.

@@ -115,7 +115,7 @@ class HelmertLMedS(nn.Module):
         if generator is not None:
             self.redraw(generator)
         inliers, scale = self._search(planes.detach(), mask)
-        return HelmertFit(_least_squares(planes, inliers.to(planes)), inliers, scale)
+        return HelmertFit(_least_squares(torch.where(inliers, planes, 0), inliers.to(planes)), inliers, scale)
 
     def _pairs(self, size: int, count: Tensor) -> Tensor:
         """`(B, 2 H)`: first and second members, as ranks among the `count` `(B, 1)` valid points of `size`."""
@@ -148,7 +148,7 @@ class HelmertLMedS(nn.Module):
         x, y, u, v = planes[:, :, None]
         across = (u0 - a * x0 + b * y0 - u).addcmul_(a, x).addcmul_(b, y, value=-1)
         down = (v0 - b * x0 - a * y0 - v).addcmul_(b, x).addcmul_(a, y)
-        squares = across.square_().addcmul_(down, down)  # (B, H, K)
+        squares = across.square_().addcmul_(down, down).nan_to_num_(1e30, 1e30)  # (B, H, K)
         if mask is not None:
             # Send masked points to both ends, so that the middle rank is the median of the valid ones.
             low = (~mask).long().cumsum(1) <= size // 2 - count // 2

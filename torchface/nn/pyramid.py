@@ -34,12 +34,10 @@ def _halve(grey: Tensor) -> Tensor:
 
 def _padded(grey: Tensor) -> Tensor:
     """With the edge repeated, so that every level has at least 2×2 pixels."""
-    for dim in (1, 2):
-        size = grey.shape[dim]
-        if not isinstance(size, int) or size < _SMALLEST:
-            repeated = torch.arange(torch.sym_max(size, _SMALLEST), device=grey.device).clamp_max(size - 1)
-            grey = grey.index_select(dim, repeated)
-    return grey
+    below, right = (torch.sym_max(_SMALLEST - size, 0) for size in grey.shape[1:])
+    if isinstance(below, int) and isinstance(right, int) and below == right == 0:
+        return grey
+    return F.pad(grey[:, None], (0, right, 0, below), mode="replicate")[:, 0]  # type: ignore[arg-type]
 
 
 def _levels(images: Tensor) -> list[Tensor]:

@@ -34,12 +34,12 @@ def train_detector(
     """Train, or resume, and return the detector that did best on validation, which is saved at `output`.
 
     Roll is learned from the eye corners where they are labelled. Other objects are taken to be about upright.
-    `search` is a detector whose search network is kept, so that only a new verifier is learned.
+    `search` is a detector whose search network is kept, so that only its verifier, or a new one, is learned.
     """
     options, sets = options or Options(), labelled_sets(labels)
     run = Run(output, sets, options, (settings, str(search)))
     base = None if search is None else Detector.pretrained(search)
-    splits = [labelled.split(options.validation, options.seed) for labelled in sets]
+    splits = [labelled.split(options) for labelled in sets]
     groups = [split[part] for part in (0, 1) for split in splits]
     if not any((~photo.ignore).any() for group in groups[: len(sets)] for photo in group):
         raise InputError(f"{sets[0].labels.source}: no training photo has a box")
@@ -52,9 +52,13 @@ def train_detector(
     with seeded(options.seed, run.device):
         model = Detector(settings) if base is None else base
         model.info = describe(sets, model.info)
-        if base is not None:
+        if base is None:
+            add_norms(model)
+        elif base.verifier is None:
             model.settings, model.verifier = replace(base.settings, verifier=True), Verifier()
-        add_norms(model if base is None or model.verifier is None else model.verifier)
+            add_norms(model.verifier)
+        else:
+            base.verifier.requires_grad_()
         task = DetectionTask(model.to(run.device), *_scenes(pyramid, photos, sizes, sets, [*map(len, groups)]))
         if base is None:
             task.start_prototypes()

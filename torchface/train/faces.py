@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchface.nn.affine import compose, invert, transform
-from torchface.nn.pyramid import Pyramid
+from torchface.nn.pyramid import Pyramid, standardize
 from torchface.train.augment import Patch, Random, clutter, cover, read, relight, similarity, stretch, ticks
 
 
@@ -83,6 +83,10 @@ class Objects:
         centres = _some(points, known, 1)[:, 0] + random.normal(0.08, 2)
         patch = Patch.draw(centres + 9 * random.chance(1 - covered, 1), random.log_uniform(0.06, 0.36, 2))
         texture = clutter(self.pyramid, self.index[others], self.frames[others], size)
+        # A hand is as light as the face that it covers.
+        middle = crops[..., size // 4 : -size // 4, size // 4 : -size // 4].mean((2, 3), keepdim=True)
+        alike = middle * (1 + random.uniform(0.03, 0.25, 1, 1, 1) * standardize(texture))
+        texture = torch.where(random.chance(0.3, 1, 1, 1), alike, texture)
         crops = cover(patch.depth(line, line[:, None]) * size / margin, crops, texture)
         hidden = patch.depth(*points[:, None].unbind(3))[:, 0] > 0
         return Views(relight(crops, size / 56), points, known, hidden | unseen)

@@ -140,7 +140,7 @@ class LandmarkTask(Task):
             points, logit = model.finder.read(maps, maps.confidence.flatten(2).argmax(2)[:, None])
             logits.append(logit[:, 0][views.known])
             right.append((~views.covered & ((points[:, 0] - views.points).norm(dim=2) < self.near))[views.known])
-        x, y = F.pad(torch.cat(logits)[:, None], (0, 1), value=1).double(), torch.cat(right).double()
+        x, y = F.pad(torch.cat(logits)[:, None], (0, 1), value=1).cpu().double(), torch.cat(right).cpu().double()
         line, ridge = x.new_zeros(2), torch.eye(2).to(x)
         for _ in range(15):  # Newton's method
             chance = (x @ line).sigmoid()

@@ -19,7 +19,7 @@ from torchface.nn.affine import angle_of, bounds, scale_of, zoom
 from torchface.nn.embedding import add_norms
 from torchface.train.distillation import Distillation
 from torchface.train.faces import Objects
-from torchface.train.frames import mirror_partners, point_frames
+from torchface.train.frames import cover_points, learn_shape, point_frames
 from torchface.train.landmark_task import LandmarkTask
 from torchface.train.loop import fit, seeded
 from torchface.train.options import Data, Options, describe, labelled_sets
@@ -62,12 +62,8 @@ def train_landmarker(
         raise InputError(f"embedding must be a model with learned features, and it fixes the settings: {embedding}")
     settings = base.settings if base else settings or LandmarkerSettings()
 
-    splits = [labelled.split(options.validation, options.seed) for labelled in sets]
-    groups = [
-        [photo for photo in map(_usable_objects, split[part]) if len(photo.boxes)]
-        for part in (0, 1)
-        for split in splits
-    ]
+    splits = [labelled.split(options, _usable) for labelled in sets]
+    groups = [split[part] for part in (0, 1) for split in splits]
     photos = [photo for group in groups for photo in group]
     if not any(groups[: len(sets)]) or not any(groups[len(sets) :]):
         raise InputError(f"{sets[0].labels.source}: too few photos have two or more labelled points")
@@ -102,7 +98,7 @@ def train_landmarker(
     with seeded(options.seed, run.device):
         model = _start(names, settings, base, detector)
         model.info = describe(sets, base.info if base else {})
-        partners = _learn_shape(model, points[training], mirror)
+        partners = learn_shape(model, points[training], mirror)
         points = model.shape.complete(points)
         frames = point_frames(model.shape.mean, points, 1.0)
         rough = box_frames(boxes, angle_of(frames))
@@ -116,6 +112,7 @@ def train_landmarker(
         if base is not None and model.framer is not None:
             pieces = zip(index.split(256), rough.split(256), strict=True)
             frames = torch.cat([model.framer(pyramid, *piece) for piece in pieces])
+        cover_points(model, frames, points)
         swap = None if partners is None else torch.tensor(partners, device=run.device)
         objects = Objects(pyramid, swap, index, sizes[index], points, known, rough, frames, weights)
         task = LandmarkTask(model, objects[training], objects[~training], scale)
@@ -125,15 +122,6 @@ def train_landmarker(
             task = Distillation(task, base, teacher)
     fit(task, run)
     return Landmarker.pretrained(run.best)
-
-
-def _learn_shape(model: Landmarker, points: Tensor, mirror: Sequence[tuple[str, str]] | None) -> list[int] | None:
-    """Fit the shape model, to the mirror images too where the points' partners are known, and return the partners."""
-    model.shape.fit(points)
-    partners = mirror_partners(model.names, model.shape.mean, mirror)
-    if partners is not None:
-        model.shape.fit(torch.cat([points, points[:, partners] * torch.tensor([-1, 1])]))
-    return partners
 
 
 def _start(
@@ -148,11 +136,14 @@ def _start(
     return model
 
 
-def _usable_objects(photo: Photo) -> Photo:
-    """Without the objects that are to be ignored, or whose points do not fix a size and a direction."""
-    low, high = bounds(photo.points).split(2, 1)
-    keep = ~photo.ignore & ((high - low).amax(1) > 0)
-    return replace(photo, boxes=photo.boxes[keep], points=photo.points[keep], ignore=photo.ignore[keep])
+def _usable(photos: list[Photo]) -> list[Photo]:
+    """Without the objects that are to be ignored or whose points fix no size, nor the photos that then have none."""
+    kept = []
+    for photo in photos:
+        low, high = bounds(photo.points).split(2, 1)
+        if (keep := ~photo.ignore & ((high - low).amax(1) > 0)).any():
+            kept.append(replace(photo, boxes=photo.boxes[keep], points=photo.points[keep], ignore=photo.ignore[keep]))
+    return kept
 
 
 def _detected(detector: Detector, photo: Photo, image: Tensor) -> tuple[Tensor, Tensor]:

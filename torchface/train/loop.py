@@ -60,7 +60,8 @@ def fit(task: Task, run: Run) -> None:
     lr = torch.zeros((), device=device)
     stepping = optimisers(task, lr, options.weight_decay, task.mixed_precision)
     position = run.restore(task, stepping)
-    with _replicated(task.train(), run) as replica, seeded(options.seed, device):
+    card = torch.cuda.device(device if device.type == "cuda" else -1)  # -1 selects nothing
+    with card, _replicated(task.train(), run) as replica, seeded(options.seed, device):
 
         def step() -> Tensor:
             task.zero_grad()
@@ -72,7 +73,7 @@ def fit(task: Task, run: Run) -> None:
             return loss.detach()
 
         if device.type == "cuda" and run.processes == 1 and task.pyramid.pixels.is_cuda:
-            step = _graphed(step)  # type: ignore[assignment]
+            step = _graphed(step)
         if run.rank == 0:
             run.save(position, task, stepping)  # marks the output as this run's, and tries the folder early
         saved, began = time.monotonic(), time.monotonic() - position.seconds
@@ -134,8 +135,6 @@ def _replicated(task: Task, run: Run) -> Iterator[nn.Module]:
         yield task
         return
     ours = not dist.is_initialized()
-    if run.device.type == "cuda":
-        torch.cuda.set_device(run.device)
     if ours:
         dist.init_process_group("nccl" if run.device.type == "cuda" else "gloo")
     yield nn.parallel.DistributedDataParallel(task, broadcast_buffers=False)

@@ -1,11 +1,12 @@
 """What a training run is given."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 
 from torchface.errors import InputError
 from torchface.io.labels import Labels, Photo, read_labels
@@ -35,6 +36,8 @@ class Options:
         for name in ("steps", "batch_size", "minutes", "lr"):
             if (value := getattr(self, name)) is not None and not 0 < value < torch.inf:
                 raise InputError(f"{name} must be positive, not {value}")
+        if not 0 <= self.seed < 2**32:
+            raise InputError(f"seed must lie in 0..{2**32 - 1}, not {self.seed}")
         if not 0 < self.validation < 1:
             raise InputError(f"validation must lie between 0 and 1, not {self.validation}")
 
@@ -51,16 +54,28 @@ class LabelledSet:
     complete: bool = True
     """Whether every object in its photos is labelled. If not, a detector takes no background from them."""
 
-    def split(self, share: float, seed: int) -> tuple[list[Photo], list[Photo]]:
-        """The photos to train on and those to validate on."""
-        photos = self.labels.photos
+    def split(
+        self, options: Options, keep: Callable[[list[Photo]], list[Photo]] = list
+    ) -> tuple[list[Photo], list[Photo]]:
+        """The photos to train on and those to validate on, out of those that `keep` returns."""
+        photos, share, seed = keep(self.labels.photos), options.validation, options.seed
         if self.validation is not None:
-            return photos, self.validation.photos
+            return photos, keep(_renamed(self.validation, self.labels.names))
         if len(photos) < 2:
-            raise InputError(f"{self.labels.source}: training needs two or more photos, one of them to validate on")
+            raise InputError(
+                f"{self.labels.source}: training needs two or more labelled photos, one of them to validate on"
+            )
         order = torch.randperm(len(photos), generator=torch.Generator().manual_seed(seed)).tolist()
         held = min(max(round(share * len(photos)), 1), len(photos) - 1)
         return [photos[i] for i in sorted(order[held:])], [photos[i] for i in sorted(order[:held])]
+
+
+def _renamed(labels: Labels, names: tuple[str, ...]) -> list[Photo]:
+    """The photos with their points in the order of `names`, NaN where they have none of that name."""
+    if names and labels.names and not set(labels.names) & set(names):
+        raise InputError(f"{labels.source}: it has none of the training points, {', '.join(names)}")
+    order = [labels.names.index(name) if name in labels.names else -1 for name in names]
+    return [replace(p, points=F.pad(p.points, (0, 0, 0, 1), value=torch.nan)[:, order]) for p in labels.photos]
 
 
 Data = str | os.PathLike[str] | Labels | Sequence[LabelledSet]

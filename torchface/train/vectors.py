@@ -8,7 +8,7 @@ from torchface.nn.glvq import GLVQ
 
 
 def descend(prototypes: Tensor, x: Tensor, barred: Tensor, xi: float, rate: float) -> None:
-    """One step of the corrected equations 5 and 6, in place: autograd's step on the summed loss, in a third of its time.
+    """One step of the corrected equations 5 and 6, in place: autograd's step on the summed loss, but faster.
 
     `prototypes` is `(P, D)` and `x` is `(B, D)`. `barred` `(B, 2, P)` is infinite at the prototypes of other classes
     in its first row, at those of the sample's own class in its second, and 0 elsewhere.
@@ -36,7 +36,7 @@ def fit_glvq(
     xi: tuple[float, float] = (5.0, 15.0),
     seed: int = 0,
 ) -> GLVQ:
-    """A `GLVQ` fitted to `x` `(N, D)` and class numbers `labels` `(N,)`, with ξ annealed between the two values of `xi`.
+    """A `GLVQ` fitted to `x` `(N, D)` and class numbers `labels` `(N,)`, with ξ annealed over the range `xi`.
 
     `lr` is scaled by the data's spread, so the units of `x` do not matter.
 
