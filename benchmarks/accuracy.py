@@ -19,7 +19,7 @@ SECTIONS = {
     section.__name__: section
     for section in (
         *(sets.landmarks, sets.precision, sets.detector, sets.calibration, robustness.occlusion, robustness.roll),
-        *(robustness.boxes, robustness.jitter, sets.skin, robustness.quality, robustness.crowding),
+        *(robustness.boxes, robustness.jitter, sets.skin, robustness.quality, robustness.crowding, sets.large),
     )
 }
 STRIDE = 4

@@ -10,7 +10,7 @@ from peer_client import ask
 from report import check, figure, table
 from scenes import cheek_colour
 
-from torchface import metrics
+from torchface import Landmarker, metrics
 from torchface.evaluation import evaluate
 from torchface.io.images import read_image
 from torchface.io.labels.types import Labels
@@ -61,6 +61,23 @@ def precision(contest: Contest) -> str:
         check(f"pupil rate, bioid, {way}", rates[OURS], at_least=target)
         rows.append([f"Pupil rate, `bioid`, {way}", *(figure(rates[who], ".1f", "%") for who in EVERYONE)])
     return table(["Measure", *EVERYONE], rows)
+
+
+def large(contest: Contest) -> str:
+    """The large model on the same sets."""
+    model, rows = Landmarker.pretrained("large").to(contest.model.shape.mean.device), []
+    for name in TARGETS:
+        labelled = evaluate(model, labels_of(name)).matches
+        assert labelled is not None
+        both = labelled, labelled.without_offsets()
+        rows.append([f"`{name}`", *(summary(matches.errors) for matches in both)])
+        if name == "bioid":
+            rows.append(["Pupil rate, `bioid`", *(figure(each.measures()["pupil_rate"], ".1f", "%") for each in both)])
+    nme = evaluate(model, labels_of("300w-common"), box_given=True).measures["nme_68"]
+    check("NME-68 of the large model, box given", nme, at_most=2.87)
+    return table(
+        ["Set", "As labelled", "Offsets removed"], [*rows, ["NME-68, `300w-common`, box given", figure(nme), "–"]]
+    )
 
 
 def faceless_test_half() -> Labels:

@@ -15,7 +15,7 @@ if __name__ == "__main__":
     model = torchface.Landmarker.pretrained(min_face=80)
     image = resize(torchface.read_image(torchface.SAMPLE)[:, 20:220, 125:325], [400])
     covered = image.clone()
-    covered[:, 215:300, 130:270] = image[:, 300:385, :140]
+    covered[:, 135:195, 205:285] = image[:, 330:390, 40:120]
     covered = covered.rot90(1, (1, 2))
     faces = model(image)
     panels = [

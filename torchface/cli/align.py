@@ -5,17 +5,17 @@ from pathlib import Path
 
 import click
 import torch
-from tqdm import tqdm
 
-from torchface.cli import options, printable
-from torchface.cli.faces import Failed, Found, find_faces, report
+from torchface.cli import options
+from torchface.cli.faces import find_faces
+from torchface.cli.index import write_index
 from torchface.errors import InputError
-from torchface.io.atomic import atomic_path
 from torchface.io.images import read_image, write_image
 from torchface.io.labels import read_boxes
 from torchface.io.outputs import claim_folder, output_path
-from torchface.io.walk import Photos
+from torchface.io.walk import Photos, Source
 from torchface.models import alignment
+from torchface.models.results import Faces
 
 INDEX = "crops.jsonl"
 _MAX_TEMPLATE_BYTES = 1 << 20
@@ -73,36 +73,14 @@ def align(
         raise InputError(f"{template or 'the default template'}: {error}") from error
     claim_folder(output, Photos([*inputs, *filter(None, [template, boxes])]))
 
-    def write_crops(found: Found) -> list[dict[str, object]]:
-        faces = found.faces
+    def write_crops(source: Source, _: torch.Tensor, faces: Faces) -> list[dict[str, object]]:
         if not len(faces):
             return []
-        crops, matrix = alignment.align(
-            read_image(found.source.path), faces, size, template=places, repeat_edge=repeat_edge
-        )
-        paths = [output_path(output, found.source, f".{number + 1}.{suffix}") for number in range(len(faces))]
+        crops, matrix = alignment.align(read_image(source.path), faces, size, template=places, repeat_edge=repeat_edge)
+        paths = [output_path(output, source, f".{number + 1}.{suffix}") for number in range(len(faces))]
         for path, crop in zip(paths, crops, strict=True):
             write_image(path, crop)
         rows = zip(paths, faces.scores.tolist(), matrix.tolist(), strict=True)
         return [{"crop": str(path.relative_to(output)), "score": score, "matrix": back} for path, score, back in rows]
 
-    read = failed = written = 0
-    with atomic_path(output / INDEX) as partial, partial.open("w", encoding="utf-8") as index:
-        for result in tqdm(find_faces(landmarker, photos, device, given), unit="photo", leave=False, disable=None):
-            line: dict[str, object] = {"image": str(result.source.path)}
-            try:
-                if isinstance(result, Failed):
-                    raise InputError(result.error)
-                line["faces"] = crops = write_crops(result)
-                read, written = read + 1, written + len(crops)
-            except InputError as error:
-                report(Failed(result.source, str(error)))
-                line["error"], failed = str(error), failed + 1
-            index.write(json.dumps(line) + "\n")
-        if not read + failed:
-            raise InputError(f"no photos in {', '.join(map(str, inputs))}")
-    click.echo(
-        printable(f"Photos: {read:,}. Crops: {written:,}, in {output}." + f" Failed: {failed:,}." * bool(failed))
-    )
-    if failed:
-        raise SystemExit(1)
+    write_index(output / INDEX, find_faces(landmarker, photos, device, given), write_crops, "Crops", inputs)

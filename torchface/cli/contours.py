@@ -1,6 +1,5 @@
 """`torchface contours`: outlines of the face, mouth and eyes."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,11 +8,11 @@ import click
 import torch
 from torch import Tensor
 from torchvision.transforms.v2.functional import to_pil_image
-from tqdm import tqdm
 
-from torchface.cli import options, printable
+from torchface.cli import options
 from torchface.cli.batches import batches
-from torchface.cli.faces import Failed, find_faces, report
+from torchface.cli.faces import Failed, find_faces
+from torchface.cli.index import write_index
 from torchface.errors import InputError
 from torchface.io.atomic import atomic_path
 from torchface.io.images import read_image, write_image
@@ -145,21 +144,4 @@ def contours(
                 _write_animation(output_path(output, source, f".{number + 1}.trace.gif"), found[number])
         return [_record(found[number]) for number in range(len(found))]
 
-    read = failed = faces = 0
-    with atomic_path(output / INDEX) as partial, partial.open("w", encoding="utf-8") as index:
-        for result in tqdm(results, unit="photo", leave=False, disable=None):
-            line: dict[str, object] = {"image": str(result[0].path)}
-            try:
-                if isinstance(result, Failed):
-                    raise InputError(result.error)
-                line["faces"] = records = write(*result)
-                read, faces = read + 1, faces + len(records)
-            except InputError as error:
-                report(Failed(result[0], str(error)))
-                line["error"], failed = str(error), failed + 1
-            index.write(json.dumps(line) + "\n")
-        if not read + failed:
-            raise InputError(f"no photos in {', '.join(map(str, inputs))}")
-    click.echo(printable(f"Photos: {read:,}. Faces: {faces:,}, in {output}." + f" Failed: {failed:,}." * bool(failed)))
-    if failed:
-        raise SystemExit(1)
+    write_index(output / INDEX, results, write, "Faces", inputs)

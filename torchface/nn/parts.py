@@ -1,7 +1,9 @@
 """Work on the host a few rows at a time, so that temporaries stay in the cache."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
+import torch
 from torch import Tensor
 
 from torchface.errors import on_host
@@ -12,3 +14,17 @@ def in_parts(size: int, *tensors: Tensor) -> Iterable[Sequence[Tensor]]:
     if not on_host(tensors[0]) or tensors[0].shape[0] <= max(size, 1):
         return [tensors]
     return zip(*(tensor.split(max(size, 1)) for tensor in tensors), strict=True)
+
+
+def join(parts: Iterator[Tensor], rows: int, differentiable: bool = False) -> Tensor:
+    """`torch.cat` of parts with `rows` in all. The host fills the result as they come, to halve the fresh memory."""
+    first = next(parts)
+    if differentiable or first.requires_grad or not on_host(first):
+        return torch.cat([first, *parts])
+    if len(first) == rows:
+        return first
+    whole, start = first.new_empty(rows, *first.shape[1:]), 0
+    for part in chain([first], parts):
+        whole[start : start + len(part)] = part
+        start += len(part)
+    return whole

@@ -1,6 +1,6 @@
 """Grey image pyramids, from which any patch is read without aliasing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchface.nn.affine import scale_of
-from torchface.nn.parts import in_parts
+from torchface.nn.parts import in_parts, join
 from torchface.nn.precision import widen
 
 LEVELS = 8
@@ -40,16 +40,15 @@ def _padded(grey: Tensor) -> Tensor:
     return F.pad(grey[:, None], (0, right, 0, below), mode="replicate")[:, 0]  # type: ignore[arg-type]
 
 
-def _levels(images: Tensor) -> list[Tensor]:
-    """Every level of every image, in order. The first, which is the largest, may be in several parts."""
-    levels, halves = [], []
+def _levels(images: Tensor) -> Iterator[Tensor]:
+    """Every level of every image, in order. The first, which is the largest, may come in several parts."""
+    halves = []
     for (part,) in in_parts(700_000 // (images.shape[2] * images.shape[3]), images):
-        levels.append(_padded(_luma(part)))
-        halves.append(_halve(levels[-1]))
-    levels.append(torch.cat(halves) if len(halves) > 1 else halves[0])
+        yield (grey := _padded(_luma(part)))
+        halves.append(_halve(grey))
+    yield (grey := torch.cat(halves) if len(halves) > 1 else halves[0])
     for _ in range(LEVELS - 2):
-        levels.append(_halve(levels[-1]))
-    return levels
+        yield (grey := _halve(grey))
 
 
 @dataclass(frozen=True)
@@ -76,20 +75,18 @@ class Pyramid:
     @classmethod
     def build(cls, batches: Sequence[Tensor]) -> Self:
         """From batches `(B, 1 or 3, H, W)`, all uint8 or all float in 0..1. Images are numbered through the batches."""
-        parts, tables, start = [], [], 0
+        tables, start = [], 0
         for images in batches:
-            levels = _levels(images)
-            count, (height, width) = images.shape[0], levels[0].shape[1:]
+            count, (height, width) = images.shape[0], (torch.sym_max(size, _SMALLEST) for size in images.shape[2:])
             steps = 2 ** torch.arange(LEVELS, device=images.device)
             widths, heights = torch.full_like(steps, width) // steps, torch.full_like(steps, height) // steps
-            areas = widths * heights
-            starts = (
-                start + count * (areas.cumsum(0) - areas) + torch.arange(count, device=steps.device)[:, None] * areas
-            )
+            areas, numbers = widths * heights, torch.arange(count, device=images.device)[:, None]
+            starts = start + count * (areas.cumsum(0) - areas) + numbers * areas
             tables.append(torch.stack(torch.broadcast_tensors(starts, widths, heights), 2))
-            parts += [level.flatten() for level in levels]
-            start += sum(level.numel() for level in levels)
-        return cls(torch.cat(parts), torch.cat(tables), 32 if parts[0].is_floating_point() else _WHITE)
+            start += count * sum((height // 2**level) * (width // 2**level) for level in range(LEVELS))
+        parts = (level.flatten() for images in batches for level in _levels(images))
+        pixels = join(parts, start, any(images.requires_grad for images in batches))
+        return cls(pixels, torch.cat(tables), 32 if pixels.is_floating_point() else _WHITE)
 
     def sample(self, index: Tensor, x: Tensor, y: Tensor, step: Tensor) -> Tensor:
         """Read images `index` `(N,)` at `x`, `y`, which broadcast to `(N, H, W)`, into `(N, 1, H, W)`.

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable
-from itertools import chain
 
 import torch
 from torch import Tensor, nn
 
 from torchface.errors import InputError, check_shape
-from torchface.nn.parts import in_parts
+from torchface.nn.parts import in_parts, join
 
 
 def working_dtype(*tensors: Tensor) -> torch.dtype:
@@ -46,13 +45,4 @@ def add_constants(module: nn.Module, learnable: bool, **values: float | Tensor) 
 def in_chunks(function: Callable[..., Tensor], *images: Tensor) -> Tensor:
     """`function(*images)`, on a CPU a few images at a time, so that its temporaries stay in the cache."""
     size = max(1, (1 << 17) // math.prod(images[0].shape[1:]))
-    parts = (function(*chunk) for chunk in in_parts(size, *images))
-    first = next(parts)
-    if first.shape[0] == images[0].shape[0]:
-        return first
-    if torch.is_grad_enabled() and first.requires_grad:
-        return torch.cat([first, *parts])
-    out = first.new_empty(len(images[0]), *first.shape[1:])  # filled as it goes, which halves the fresh memory
-    for place, part in zip(out.split(size), chain([first], parts), strict=True):
-        place.copy_(part)
-    return out
+    return join((function(*chunk) for chunk in in_parts(size, *images)), images[0].shape[0])
