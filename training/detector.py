@@ -8,7 +8,7 @@ from recipe import start
 from torchface.train import Options, train_detector
 
 if __name__ == "__main__":
-    output, options = start("detector", Options(steps=11_000, batch_size=32, lr=1e-3, seed=1))
+    output, options = start("detector", Options(steps=10_500, batch_size=32, lr=1e-3, seed=1))
     wider = sets.wider(5)
     # A narrower face is a blob, and a verifier that accepted it would accept every blob.
     photos = [replace(p, ignore=p.ignore | (p.boxes[:, 2] - p.boxes[:, 0] < 17)) for p in wider.labels.photos]

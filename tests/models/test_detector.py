@@ -42,6 +42,11 @@ def test_min_face(image, min_face, count):
     assert len(Detector.pretrained(min_face=min_face)(both)) == count
 
 
+def test_too_many_faces_are_refused(image):
+    with pytest.raises(InputError, match="over 4,096 faces"):
+        Detector.pretrained(min_face=20)(resize(image[:1, 40:200, 150:300], [48, 45]).repeat(1, 65, 65))
+
+
 def test_48_megapixels(image):
     photo = torch.full((3, 6000, 8000), 90, dtype=torch.uint8)
     photo[:, 5000:5512, 7000:7512] = image

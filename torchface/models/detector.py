@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from torchface.errors import InputError
+from torchface.errors import InputError, on_host
 from torchface.io.checkpoint import Source, read_checkpoint, write_checkpoint
 from torchface.models.glance import Verifier, box_frames
 from torchface.models.inputs import Images, count_images, image_chunks
-from torchface.models.proposals import EMPTY, SMALLEST, Scale, boxes_of, by_score, roll_of, scales, suppress
+from torchface.models.proposals import EMPTY, MAX_FACES, SMALLEST, Scale, boxes_of, by_score, roll_of, scales, suppress
 from torchface.models.results import Detections
 from torchface.models.settings import DetectorSettings, building
 from torchface.nn.embedding import Embedding
@@ -145,6 +145,8 @@ class Detector(nn.Module):
         for (part,) in in_parts(1_000_000 // (rows * columns), numbers):
             _, logits, boxes = self.dense(pyramid.shrink(part, rows, columns, step, scale.halvings))
             values, places = local_maxima(logits[:, None], scale.candidates)
+            if on_host(values) and values.shape[1] == MAX_FACES and (values[:, -1] > 0).any():
+                raise InputError(f"an image has over {MAX_FACES:,} faces: raise min_face, or cut it into tiles")
             x, y = ((centre + 0.5) * self.features.stride for centre in cell_centres(logits))
             boxes = torch.cat([boxes[:, :1] * TYPICAL + x, boxes[:, 1:2] * TYPICAL + y, boxes[:, 2:]], 1)
             centres, sizes, turn = window(logits[:, None], places).mean(boxes).split(2, 2)
