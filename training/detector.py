@@ -8,13 +8,10 @@ from recipe import start
 from torchface.train import Options, train_detector
 
 if __name__ == "__main__":
-    output, options = start("detector", Options(steps=10_500, batch_size=32, lr=1e-3, seed=1))
+    output, options = start("detector", Options(steps=7207, batch_size=32, lr=5e-3))
     wider = sets.wider(5)
     # A narrower face is a blob, and a verifier that accepted it would accept every blob.
     photos = [replace(p, ignore=p.ignore | (p.boxes[:, 2] - p.boxes[:, 0] < 17)) for p in wider.labels.photos]
     wider = replace(wider, labels=replace(wider.labels, photos=photos))
     data = [wider, sets.w300(2), sets.muct(0.4), sets.no_faces(2.2)]
-    search, first = (output.with_name(f"{name}.safetensors") for name in ("search", "verifier"))
-    if not first.exists() or first.with_suffix(".resume.safetensors").exists():
-        train_detector(data, first, replace(options, steps=options.steps * 2 // 3, lr=5e-3, seed=0), search=search)
-    train_detector(data, output, options, search=first)
+    train_detector(data, output, options, search=output.with_name("search.safetensors"))

@@ -21,5 +21,5 @@ def core(labelled: LabelledSet) -> LabelledSet:
 
 
 if __name__ == "__main__":
-    output, options = start("paper", Options(steps=4000, batch_size=64, lr=1e-2))
+    output, options = start("paper", Options(steps=12_000, batch_size=64, lr=1e-2))
     train_landmarker([core(sets.w300(3)), core(sets.muct(2))], output, options, settings=PAPER, detector=None)

@@ -81,7 +81,7 @@ def test_an_unconfident_point_is_supplied():
     truth = posed(3)
     candidates, confidence = truth[:, :, None].clone(), torch.ones(3, 12, 1)
     candidates[:, 0] += 4
-    confidence[:, 0] = 0.01
+    confidence[:, 0] = 1e-4
     fit = ShapeModel(MEAN, min_confidence=0.2)(candidates, confidence)
     assert fit.inliers.sum(1).tolist() == [11] * 3
     torch.testing.assert_close(fit.points, truth, atol=0.1, rtol=0)

@@ -10,7 +10,18 @@ from torchface.errors import InputError, on_host
 from torchface.io.checkpoint import Source, read_checkpoint, write_checkpoint
 from torchface.models.glance import Verifier, box_frames
 from torchface.models.inputs import Images, count_images, image_chunks
-from torchface.models.proposals import EMPTY, MAX_FACES, SMALLEST, Scale, boxes_of, by_score, roll_of, scales, suppress
+from torchface.models.proposals import (
+    EMPTY,
+    FAINTEST,
+    MAX_FACES,
+    SMALLEST,
+    Scale,
+    boxes_of,
+    by_score,
+    roll_of,
+    scales,
+    suppress,
+)
 from torchface.models.results import Detections
 from torchface.models.settings import DetectorSettings, building
 from torchface.nn.embedding import Embedding
@@ -152,7 +163,7 @@ class Detector(nn.Module):
             centres, sizes, turn = window(logits[:, None], places).mean(boxes).split(2, 2)
             sizes = sizes.clamp_max(3).exp() * TYPICAL
             usable = (sizes.amin(2, keepdim=True) >= 0.75 * SMALLEST) & (torch.full_like(places, scale.room) >= 0)
-            values = torch.where(usable, values.clamp_min(EMPTY), EMPTY)
+            values = torch.where(usable & (values > FAINTEST), values, EMPTY)
             peaks.append(torch.cat([values, centres * step - 0.5, sizes * step, turn], 2))
         return torch.cat(peaks)
 

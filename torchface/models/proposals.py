@@ -7,14 +7,18 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from torchface.errors import on_host
 from torchface.nn.pyramid import LEVELS
 
 SMALLEST = 20
 """The network reads faces from this many pixels wide to four times that, with a margin at both ends."""
 LEAST_SIDE = 16
 MAX_FACES = 4096
+FAINTEST = -4.0
+"""A peak with a lower logit is no candidate."""
 EMPTY = -1e4
 """The logit of a row that holds no candidate."""
 
@@ -81,7 +85,11 @@ def by_score(rows: Tensor) -> Tensor:
 def suppress(rows: Tensor) -> Tensor:
     """Sort candidates `(B, M, 7)`, and empty each whose centre is well inside a better one."""
     rows = by_score(rows)
-    x, y, width, height = rows.detach()[..., 1:5].mT.contiguous()[:, :, None].unbind(1)
+    # Comparing all pairs is the costly part, and the host can see for free where the empty rows start.
+    live = int((rows[..., 0] > EMPTY).any(0).sum()) if on_host(rows) else rows.shape[1]
+    x, y, width, height = rows.detach()[:, :live, 1:5].mT.contiguous()[:, :, None].unbind(1)
     across, down = x - x.mT, y - y.mT
-    inside = (across.square_().addcmul_(down, down) < 0.45**2 * width * height).tril(-1)
-    return torch.cat([rows[..., :1].masked_fill(inside.any(2, keepdim=True), EMPTY), rows[..., 1:]], 2)
+    inside = (across.square_().addcmul_(down, down) < 0.45**2 * width * height).tril(-1).any(2, keepdim=True)
+    if on_host(rows):
+        inside = F.pad(inside, (0, 0, 0, rows.shape[1] - live))
+    return torch.cat([rows[..., :1].masked_fill(inside, EMPTY), rows[..., 1:]], 2)

@@ -161,7 +161,10 @@ def _pick(candidates: Tensor, choice: Tensor) -> Tensor:
 
 def _bend(shape: Tensor, points: Tensor, weights: Tensor, basis: Tensor, steps: int = 4) -> Tensor:
     """Move `shape` towards the weighted least-squares fit to `points`: blend the two, project, and repeat."""
-    weights = weights.clamp_min(0) / weights.amax(1, keepdim=True).clamp_min(1e-6)
+    # The root lets a guess at a covered point count for something: it is better than the mean shape's.
+    weights = torch.where(
+        weights > 0, (weights / weights.amax(1, keepdim=True).clamp_min(1e-6)).clamp_min(1e-9).sqrt(), 0
+    )
     flat, points, weights = shape.flatten(1), points.flatten(1), torch.stack([weights, weights], 2).flatten(1)
     with no_autocast(flat):
         for _ in range(steps):

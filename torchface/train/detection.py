@@ -34,7 +34,7 @@ def train_detector(
     """Train, or resume, and return the detector that did best on validation, which is saved at `output`.
 
     Roll is learned from the eye corners where they are labelled. Other objects are taken to be about upright.
-    `search` is a detector whose search network is kept, so that only its verifier, or a new one, is learned.
+    `search` is a detector whose search network is kept, so that only a new verifier is learned.
     """
     options, sets = options or Options(), labelled_sets(labels)
     run = Run(output, sets, options, (settings, str(search)))
@@ -54,11 +54,9 @@ def train_detector(
         model.info = describe(sets, model.info)
         if base is None:
             add_norms(model)
-        elif base.verifier is None:
+        else:
             model.settings, model.verifier = replace(base.settings, verifier=True), Verifier()
             add_norms(model.verifier)
-        else:
-            base.verifier.requires_grad_()
         task = DetectionTask(model.to(run.device), *_scenes(pyramid, photos, sizes, sets, [*map(len, groups)]))
         if base is None:
             task.start_prototypes()
