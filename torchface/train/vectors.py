@@ -32,8 +32,8 @@ def fit_glvq(
     *,
     epochs: int = 10,
     batch_size: int = 128,
-    lr: float = 0.4,
-    xi: tuple[float, float] = (5.0, 15.0),
+    lr: float = 0.6,
+    xi: tuple[float, float] = (8.0, 15.0),
     seed: int = 0,
 ) -> GLVQ:
     """A `GLVQ` fitted to `x` `(N, D)` and class numbers `labels` `(N,)`, with ξ annealed over the range `xi`.
