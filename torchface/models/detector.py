@@ -23,7 +23,7 @@ from torchface.models.proposals import (
     suppress,
 )
 from torchface.models.results import Detections
-from torchface.models.settings import DetectorSettings, building
+from torchface.models.settings import DetectorSettings, reading_settings
 from torchface.nn.embedding import Embedding
 from torchface.nn.glvq import GLVQ, glvq_confidence
 from torchface.nn.parts import in_parts
@@ -89,7 +89,7 @@ class Detector(nn.Module):
     def pretrained(cls, source: Source = "detector", **options: Any) -> Self:
         """Load the shipped detector or a checkpoint, frozen and in eval mode. `options` are the constructor's."""
         checkpoint = read_checkpoint(source, "detector")
-        with building(checkpoint):
+        with reading_settings(checkpoint):
             settings, info = DetectorSettings(**checkpoint.description["settings"]), checkpoint.description["info"]
         with torch.random.fork_rng(devices=[]):
             model = cls(settings, **options)

@@ -16,7 +16,7 @@ from torchface.models.detector import CHUNK_PIXELS, Detector
 from torchface.models.glance import Framer, box_frames
 from torchface.models.inputs import Boxes, Images, count_images, flat_boxes, image_chunks
 from torchface.models.results import Faces
-from torchface.models.settings import LandmarkerSettings, building
+from torchface.models.settings import LandmarkerSettings, reading_settings
 from torchface.nn.affine import angle_of, compose, transform, zoom
 from torchface.nn.helmert import fit_helmert
 from torchface.nn.parts import in_parts
@@ -77,7 +77,7 @@ class Landmarker(nn.Module):
     def pretrained(cls, source: Source = "default", **options: Any) -> Self:
         """Load a shipped model or a checkpoint's path, frozen and in eval mode. `options` are the constructor's."""
         checkpoint = read_checkpoint(source, "landmarker")
-        with building(checkpoint):
+        with reading_settings(checkpoint):
             names, detector, info = (checkpoint.description[key] for key in ("names", "detector", "info"))
             settings = LandmarkerSettings(**checkpoint.description["settings"])
         if detector is not None and detector not in shipped_names():
@@ -120,7 +120,7 @@ class Landmarker(nn.Module):
             raise InputError("this model has no detector, so the call needs boxes")
         if boxes is None and (image_index is not None or roll is not None):
             raise InputError("image_index and roll describe boxes, but no boxes were given")
-        count, first, given = 0, 0, None
+        first, given = 0, None
         parts: list[tuple[Tensor, ...]] = []
         order = []
         for chunk in image_chunks(images, self.value_range, CHUNK_PIXELS):
@@ -141,7 +141,8 @@ class Landmarker(nn.Module):
             first += count
         columns = [torch.cat(column) for column in zip(*parts, strict=True)] if len(parts) > 1 else list(parts[0])
         if order:
-            columns = [column[torch.cat(order).argsort()] for column in columns]
+            as_given = torch.cat(order).argsort()
+            columns = [column[as_given] for column in columns]
         found_boxes, scores, index, angle, points, confidence, inliers, *extra = columns
         return Faces(found_boxes, scores, angle, index, points, confidence, inliers, self.names, *extra)
 

@@ -5,8 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-import torch
-
 from torchface.errors import InputError
 from torchface.io.checkpoint import Checkpoint
 
@@ -70,10 +68,9 @@ PAPER = LandmarkerSettings(
 
 
 @contextmanager
-def building(checkpoint: Checkpoint) -> Iterator[None]:
-    """Build a model from a description, leaving the global generator as it was."""
+def reading_settings(checkpoint: Checkpoint) -> Iterator[None]:
+    """Turn a missing or unknown entry in the checkpoint's description into an error that names the file."""
     try:
-        with torch.random.fork_rng(devices=[]):
-            yield
+        yield
     except (KeyError, TypeError) as error:
         raise InputError(f"{checkpoint.path}: this release cannot use its settings: {error!r}") from error

@@ -6,7 +6,7 @@ from typing import get_args
 import torch
 from torch import Tensor, nn
 
-from torchface.errors import InputError, check_shape
+from torchface.errors import InputError, check_shape, on_host
 from torchface.nn.precision import no_autocast
 from torchface.nn.snake.energy import image_energy, slopes
 from torchface.nn.snake.steps import Ends, evolve
@@ -149,6 +149,6 @@ class Snake(nn.Module):
         if bounds is not None:
             check_shape("bounds", bounds, *points.shape[:-2], 4)
             check_finite("bounds", bounds)
-            if bounds.is_cpu and not torch.compiler.is_compiling() and (bounds[..., 2:] < bounds[..., :2]).any():
+            if on_host(bounds) and (bounds[..., 2:] < bounds[..., :2]).any():
                 raise InputError("bounds holds an inverted box; the order is x1, y1, x2, y2")
         return first

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from torchface.errors import InputError, check_shape
+from torchface.errors import InputError, check_shape, on_host
 from torchface.nn.parts import in_parts, join
 
 
@@ -17,7 +17,7 @@ def working_dtype(*tensors: Tensor) -> torch.dtype:
 
 def check_finite(name: str, tensor: Tensor) -> None:
     """Raise on NaN or infinity, where looking costs no synchronisation and no graph break."""
-    if tensor.is_cpu and not torch.compiler.is_compiling() and not tensor.detach().sum(dtype=torch.float32).isfinite():
+    if on_host(tensor) and not tensor.detach().sum(dtype=torch.float32).isfinite():
         raise InputError(f"{name} holds NaN or infinity")
 
 
