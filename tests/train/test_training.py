@@ -225,9 +225,9 @@ def test_a_student_learns_the_teachers_points_not_the_labels(tmp_path):
     face, before = Landmarker.pretrained("large")(image), Landmarker.pretrained()
     photo = Photo(torchface.SAMPLE, face.boxes, face.points + torch.tensor([0, 4]), torch.tensor([False]), ((),))
     labels, output = Labels(torchface.SAMPLE, face.names, [photo] * 3), tmp_path / "a.safetensors"
-    train_landmarker(labels, output, replace(QUICK, steps=20, lr=5e-4), embedding="default", teacher="large")
+    distil(labels, output, replace(QUICK, steps=20, lr=5e-4), student="default", teacher="large")
     after = Landmarker.pretrained(tmp_path / "a.last.safetensors")
     assert not torch.equal(*(next(model.finder.features.parameters()) for model in (before, after)))
     assert (after(image).points - face.points).norm(dim=2).mean() < 1.5
     with pytest.raises(InputError, match="teacher"):
-        train_landmarker(labels, tmp_path / "b.safetensors", QUICK, embedding="default", teacher="paper")
+        distil(labels, tmp_path / "b.safetensors", QUICK, student="default", teacher="paper")

@@ -1,5 +1,7 @@
 """Small networks that take one glance at a face: to frame it for the landmarks, or to check that it is one."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -26,13 +28,18 @@ class Glance(nn.Module):
 
     crop = 48
     margin = 1.7
-    width = 96
 
-    def __init__(self, start: list[float]) -> None:
+    def __init__(
+        self,
+        start: list[float],
+        widths: Sequence[int] = (32, 48, 80),
+        depths: Sequence[int] = (1, 1, 1),
+        width: int = 96,
+    ) -> None:
         super().__init__()
-        self.features = nn.Sequential(*stages((32, 48, 80), (1, 1, 1)))
-        self.hidden = nn.Linear(80 * 3 * 3, self.width)
-        self.regressor = nn.Linear(self.width, len(start))
+        self.features = nn.Sequential(*stages(widths, depths))
+        self.hidden = nn.Linear(widths[-1] * (self.crop >> len(widths) + 1) ** 2, width)
+        self.regressor = nn.Linear(width, len(start))
         with torch.no_grad():
             self.regressor.weight.mul_(0.1)
             self.regressor.bias.copy_(torch.tensor(start))
@@ -68,7 +75,7 @@ class Verifier(Glance):
 
     def __init__(self) -> None:
         super().__init__([1.0, 0.0])
-        self.glvq = GLVQ(self.width, 2, 4)
+        self.glvq = GLVQ(self.hidden.out_features, 2, 4)
         self.log_gain = nn.Parameter(torch.tensor(2.3))
 
     def forward(self, crops: Tensor) -> tuple[Tensor, Tensor]:

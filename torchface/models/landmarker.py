@@ -15,6 +15,7 @@ from torchface.models.candidates import CandidateFinder
 from torchface.models.detector import CHUNK_PIXELS, Detector
 from torchface.models.glance import Framer, box_frames
 from torchface.models.inputs import Boxes, Images, count_images, flat_boxes, image_chunks
+from torchface.models.refiner import Refiner
 from torchface.models.results import Faces
 from torchface.models.settings import LandmarkerSettings, reading_settings
 from torchface.nn.affine import angle_of, compose, transform, zoom
@@ -28,7 +29,7 @@ CHUNK_FACES = 32
 
 
 class Landmarker(nn.Module):
-    """Find each face's landmarks: detector, crop, GLVQ confidence maps, candidates, shape search.
+    """Find each face's landmarks: detector, crop, GLVQ confidence maps, candidates, close look, shape search.
 
     Args:
         names: the K points.
@@ -61,6 +62,7 @@ class Landmarker(nn.Module):
         """Training data, terms and measured figures."""
         self.framer = Framer() if settings.framer else None
         self.finder = CandidateFinder(len(names), settings)
+        self.refiner = Refiner(names, settings.parts) if settings.parts else None
         search = ("tolerance", "reach", "weight", "min_confidence", "rounds")
         options = {name: getattr(settings, name) for name in search}
         self.shape = ShapeModel(len(names), settings.modes, samples=24 if len(names) > 24 else None, **options)
@@ -152,7 +154,10 @@ class Landmarker(nn.Module):
         if self.framer is not None:
             frames = self.framer(pyramid, index, frames)
         dense = self.finder(pyramid.crop(index, zoom(frames, self.settings.margin), self.settings.crop))
-        fit = self.shape(*self.finder.candidates(dense))
+        candidates = self.finder.candidates(dense)
+        if self.refiner is not None:
+            candidates = self.refiner(pyramid, index, frames, *candidates)
+        fit = self.shape(*candidates)
         points = transform(frames, fit.points)
         roll = angle_of(fit_helmert(self.shape.mean.expand_as(points), points))
         if not maps:

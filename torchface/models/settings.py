@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from torchface.errors import InputError
 from torchface.io.checkpoint import Checkpoint
+from torchface.points import IBUG_68
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,31 @@ class DetectorSettings:
     """Whether the most doubtful candidates get a second look."""
     threshold: float = 0.85
     """The default least score."""
+
+
+class Part(NamedTuple):
+    """Points that share a patch of the refiner."""
+
+    side: float
+    """The patch's, in frames."""
+    points: Sequence[str]
+    twins: Sequence[str] = ()
+    """The same points on the other side, if they are apart enough to need a patch of their own."""
+
+
+def _part(side: float, *points: str) -> Part:
+    one_sided = all("right" in name for name in points)
+    return Part(side, points, tuple(name.replace("right", "left") for name in points) if one_sided else ())
+
+
+FACE_PARTS = (
+    _part(0.25, *IBUG_68[36:42], "right_pupil"),
+    _part(0.24, *(IBUG_68[n] for n in (48, 49, 59, 60))),
+    _part(0.25, *IBUG_68[50:53], *IBUG_68[61:64]),
+    _part(0.27, *IBUG_68[56:59], *IBUG_68[65:68]),
+    _part(0.3, *IBUG_68[30:36]),
+)
+"""The eyes, the corners of the mouth, the middle of each lip, and the base of the nose."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +74,12 @@ class LandmarkerSettings:
     min_confidence: float = 0.5
     rounds: int = 1
     """These five and `modes` are arguments of `ShapeModel`."""
+    parts: Sequence[Part] = ()
+    """What the refiner looks at. Without any, there is no refiner."""
+
+    def __post_init__(self) -> None:  # a checkpoint holds lists
+        parts = tuple(Part(side, tuple(points), tuple(twins)) for side, points, twins in self.parts)
+        object.__setattr__(self, "parts", parts)
 
 
 PAPER = LandmarkerSettings(
@@ -72,5 +104,5 @@ def reading_settings(checkpoint: Checkpoint) -> Iterator[None]:
     """Turn a missing or unknown entry in the checkpoint's description into an error that names the file."""
     try:
         yield
-    except (KeyError, TypeError) as error:
+    except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{checkpoint.path}: this release cannot use its settings: {error!r}") from error

@@ -29,16 +29,18 @@ def train_detector(
     options: Options | None = None,
     *,
     settings: DetectorSettings | None = None,
-    search: Source | None = None,
+    start: Source | None = None,
 ) -> Detector:
     """Train, or resume, and return the detector that did best on validation, which is saved at `output`.
 
     Roll is learned from the eye corners where they are labelled. Other objects are taken to be about upright.
-    `search` is a detector whose search network is kept, so that only a new verifier is learned.
+    `start` is a detector that goes on learning, and gets a verifier if it has none. Lower `lr` to about 0.001 for it.
     """
     options, sets = options or Options(), labelled_sets(labels)
-    run = Run(output, sets, options, (settings, str(search)))
-    base = None if search is None else Detector.pretrained(search)
+    run = Run(output, sets, options, (settings, str(start)))
+    if start is not None and settings is not None:
+        raise InputError(f"start fixes the settings: {start}")
+    base = None if start is None else Detector.pretrained(start).requires_grad_()
     splits = [labelled.split(options) for labelled in sets]
     groups = [split[part] for part in (0, 1) for split in splits]
     if not any((~photo.ignore).any() for group in groups[: len(sets)] for photo in group):
@@ -54,7 +56,7 @@ def train_detector(
         model.info = describe(sets, model.info)
         if base is None:
             add_norms(model)
-        else:
+        elif base.verifier is None:
             model.settings, model.verifier = replace(base.settings, verifier=True), Verifier()
             add_norms(model.verifier)
         task = DetectionTask(model.to(run.device), *_scenes(pyramid, photos, sizes, sets, [*map(len, groups)]))
@@ -85,7 +87,7 @@ def _scenes(
         shares += [len(counted) ** -0.6 for _ in counted]
         if labelled.complete:
             anchors.append((number, -1, group))
-            shares.append(0.5)
+            shares.append(0.2)
         first += len(low)
     objects.append(torch.tensor([[NOWHERE, NOWHERE, 30, 30, torch.nan, 1]]))
     device = pyramid.table.device

@@ -94,7 +94,7 @@ class DetectionTask(Task):
 
     def _verifier_loss(self, verifier: Verifier, views: Views, cells: Cells, targets: Targets) -> Tensor:
         """On the search's own boxes: at random cells of objects, and at the batch's most confident false peaks."""
-        count, logits = 2 * len(views.crops), cells.logits.detach()
+        count, logits = len(views.crops), cells.logits.detach()
         peaks = (logits == F.max_pool2d(logits, 3, 1, 1)).flatten(1)
         false = logits.flatten(1).masked_fill(~(peaks & targets.negative), -1e4).flatten().topk(count).indices
         chosen = torch.cat([Random(count, logits.device).pick(targets.share.flatten().cumsum(0)), false])
@@ -103,11 +103,12 @@ class DetectionTask(Task):
         random = Random(len(chosen), logits.device)
         size = (size.mean(1).clamp(-2, 2) + random.normal(0.06)).exp() * TYPICAL
         centre = self.places[chosen % len(self.places)] + shift * TYPICAL + (SIDE - 1) / 2
+        centre[:, 1] += chosen // len(self.places) * SIDE  # in one tall picture, which needs less padding than many
         degrees = torch.atan2(turn[:, 1], turn[:, 0]).rad2deg() + random.normal(9)
-        degrees = torch.where(random.chance(0.1), random.uniform(0, 360), degrees)
+        degrees = torch.where(random.chance(0.15), random.uniform(0, 360), degrees)
         mirrored = random.chance(0.5)
         frames = stretch(similarity(size, degrees, centre + random.normal(0.03, 2) * size[:, None]), size**0, mirrored)
-        crops = verifier.cut(Pyramid.build([views.crops]), chosen // len(self.places), frames)
+        crops = verifier.cut(Pyramid.build([views.crops.flatten(0, 2)[None, None]]), torch.zeros_like(chosen), frames)
         with self.autocast():
             evidence, turn = verifier(crops)
         up = targets.boxes.flatten(0, 1)[chosen, 4:]

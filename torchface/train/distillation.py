@@ -8,26 +8,39 @@ from torchface.io.checkpoint import Source
 from torchface.models.landmarker import Landmarker
 from torchface.nn.pyramid import standardize
 from torchface.train.augment import Random, apply, similarity, ticks
-from torchface.train.faces import Views
+from torchface.train.faces import Objects, Views
 from torchface.train.landmark_task import AFTER_FRAMER, LandmarkTask
+from torchface.train.loop import fit
+from torchface.train.options import Data, Options, describe, labelled_sets
+from torchface.train.placing import objects_for
+from torchface.train.run import Run
+
+
+def distil(
+    labels: Data, output: Source, options: Options | None = None, *, student: Source, teacher: Source
+) -> Landmarker:
+    """Let `student`'s maps go on learning, from the answers of a better model. The rest is as in `train_landmarker`."""
+    options, sets = options or Options(), labelled_sets(labels)
+    run = Run(output, sets, options, (str(student), str(teacher)))
+    model, better = Landmarker.pretrained(student), Landmarker.pretrained(teacher, detector=None).to(run.device)
+    if (model.names, model.settings.margin) != (better.names, better.settings.margin):
+        raise InputError(f"{teacher}: a teacher needs the student's points and margin")
+    model.detector, model.info = None, describe(sets, model.info)
+    model.finder.requires_grad_()
+    fit(Distillation(model, *objects_for(model, sets, run, 2 * better.settings.crop), better), run)
+    return Landmarker.pretrained(run.best)
 
 
 class Distillation(LandmarkTask):
     """A small network learns a few thousand faces by heart. It cannot do that with their millions of blends."""
 
-    def __init__(self, task: LandmarkTask, student: Landmarker | None, teacher: Source) -> None:
-        super().__init__(task.model, task.objects, task.validation, task.frame_scale)
-        model = Landmarker.pretrained(teacher, detector=None).to(task.objects.index.device)
-        if student is None or not (
-            student.names == model.names == self.model.names and student.settings.margin == model.settings.margin
-        ):
-            raise InputError(
-                f"a teacher needs an embedding, and both need the labels' points and one margin: {teacher}"
-            )
-        self.model.finder.load_state_dict(student.finder.state_dict())
-        self.model.finder.requires_grad_()
-        self.answer, self.crop = model.finder.__call__, model.settings.crop
-        self.candidates = model.finder.candidates
+    def __init__(
+        self, model: Landmarker, training: Objects, validation: Objects, frame_scale: float, teacher: Landmarker
+    ) -> None:
+        super().__init__(model, training, validation, frame_scale)
+        # Its methods alone, so that the teacher is no part of the state that is saved.
+        self.answer, self.candidates = teacher.finder.__call__, teacher.finder.candidates
+        self.crop = teacher.settings.crop
 
     @torch.no_grad()
     def lesson(self, count: int) -> Views:

@@ -49,7 +49,19 @@ class Objects:
     weights: Tensor
 
     def __getitem__(self, rows: Tensor) -> "Objects":
-        return Objects(self.pyramid, self.mirror, *(getattr(self, field.name)[rows] for field in fields(self)[2:]))
+        return Objects(self.pyramid, self.mirror, *(column[rows] for column in self._columns()))
+
+    def with_mirror_images(self) -> "Objects":
+        """Each object, and then each as a mirror shows it, if the points' partners are known."""
+        if self.mirror is None:
+            return self
+        flip = self.frames.new_tensor([-1, 1, 1])
+        changed = self.points[:, self.mirror], self.known[:, self.mirror], self.box_frames * flip, self.frames * flip
+        columns = zip(self._columns(), (self.index, self.sizes, *changed, self.weights), strict=True)
+        return Objects(self.pyramid, self.mirror, *map(torch.cat, columns))
+
+    def _columns(self) -> list[Tensor]:
+        return [getattr(self, field.name) for field in fields(self)[2:]]
 
     def views(self, count: int, frames: Tensor, jitter: Jitter, size: int, margin: float) -> Views:
         """Draw `count` crops of `margin` times `frames`, mirrored, moved and bent at random."""
@@ -75,21 +87,24 @@ class Objects:
         crops = read(self.pyramid, self.index[rows], view, x, y, margin / size, max(size / 32, 2))
         return Views(crops, points, known, cut | outside)
 
-    def spoil(self, views: Views, margin: float, covered: float) -> Views:
-        """Change the light in `views`, and paste a patch of another photo on a share `covered` of them."""
+    def spoil(self, views: Views, margin: float, covered: float, closeness: float = 1.0) -> Views:
+        """Change the light in `views`, and paste a patch of another photo on a share `covered` of them.
+
+        Patches and blur grow with `closeness`, for views of a small part of a face.
+        """
         crops, points, known, unseen = views
         random, size = Random(len(crops), crops.device), crops.shape[-1]
         others, line = random.pick(self.weights.cumsum(0)), ticks(size, random.device) * margin
-        centres = _some(points, known, 1)[:, 0] + random.normal(0.08, 2)
-        patch = Patch.draw(centres + 9 * random.chance(1 - covered, 1), random.log_uniform(0.06, 0.36, 2))
-        texture = clutter(self.pyramid, self.index[others], self.frames[others], size)
+        centres = _some(points, known, 1)[:, 0] + random.normal(0.08 * closeness, 2)
+        patch = Patch.draw(centres + 99 * random.chance(1 - covered, 1), closeness * random.log_uniform(0.06, 0.36, 2))
+        texture = clutter(self.pyramid, self.index[others], self.box_frames[others], size)
         # A hand is as light as the face that it covers.
         middle = crops[..., size // 4 : -size // 4, size // 4 : -size // 4].mean((2, 3), keepdim=True)
         alike = middle * (1 + random.uniform(0.03, 0.25, 1, 1, 1) * standardize(texture))
         texture = torch.where(random.chance(0.3, 1, 1, 1), alike, texture)
         crops = cover(patch.depth(line, line[:, None]) * size / margin, crops, texture)
         hidden = patch.depth(*points[:, None].unbind(3))[:, 0] > 0
-        return Views(relight(crops, size / 56), points, known, hidden | unseen)
+        return Views(relight(crops, closeness * size / 56), points, known, hidden | unseen)
 
 
 def _some(points: Tensor, known: Tensor, count: int) -> Tensor:

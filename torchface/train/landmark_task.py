@@ -120,8 +120,7 @@ class LandmarkTask(Task):
 
     def validate(self) -> tuple[float, Landmarker]:
         """The mean error in % of the frame, each object capped at 10, with boxes given."""
-        model, held = fold_norms(self.model), self.validation
-        self._calibrate(model)
+        model, held = self.calibrated(), self.validation
         errors = []
         for rows in torch.arange(min(len(held.index), 2000), device=held.index.device).split(64):
             points = model.locate(held.pyramid, held.index[rows], held.box_frames[rows])[1]
@@ -131,9 +130,9 @@ class LandmarkTask(Task):
         error, weights = torch.cat(errors).clamp_max(0.1), held.weights[:2000]
         return 100 * float((error * weights).sum() / weights.sum()), model
 
-    def _calibrate(self, model: Landmarker) -> None:
-        """Fit confidence to the chance that a point is in view and right, on held-out photos (Platt scaling)."""
-        logits, right = [], []
+    def calibrated(self) -> Landmarker:
+        """The model to save. Its confidence is the chance that a held-out point is in view and right."""
+        model, logits, right = fold_norms(self.model), [], []
         for _ in range(16):
             views = self.views(self.validation, 32)
             maps = model.finder(views.crops)
@@ -142,8 +141,9 @@ class LandmarkTask(Task):
             right.append((~views.covered & ((points[:, 0] - views.points).norm(dim=2) < self.near))[views.known])
         x, y = F.pad(torch.cat(logits)[:, None], (0, 1), value=1).cpu().double(), torch.cat(right).cpu().double()
         line, ridge = x.new_zeros(2), torch.eye(2).to(x)
-        for _ in range(15):  # Newton's method
+        for _ in range(15):  # Platt scaling, by Newton's method
             chance = (x @ line).sigmoid()
             line -= torch.linalg.solve(x.T * (chance * (1 - chance)) @ x + ridge, x.T @ (chance - y) + line)
         line[0].clamp_(min=0.05)  # a higher peak is never less confident
         model.finder.calibration.copy_(line)
+        return model

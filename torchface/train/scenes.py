@@ -10,7 +10,7 @@ from torchface.nn.affine import invert, transform
 from torchface.nn.pyramid import Pyramid
 from torchface.train.augment import Patch, Random, apply, clutter, cover, read, relight, similarity, stretch, ticks
 
-SIDE = 160
+SIDE = 128
 NEAREST = 32
 """A view keeps this many boxes of a photo, and gives no background past them."""
 NOWHERE = 1e7
@@ -33,6 +33,15 @@ class Views(NamedTuple):
     ignore: Tensor
     """(N, G)"""
 
+    def turned(self, quarters: int) -> "Views":
+        """The same views, turned clockwise."""
+        crops, labelled, centres, sizes, up, sure, ignore = self
+        for _ in range(quarters):
+            centres, up = (torch.stack([-part[..., 1], part[..., 0]], 2) for part in (centres, up))
+            sizes = sizes.flip(2)
+        crops, labelled = (part.rot90(-quarters, (-2, -1)) for part in (crops, labelled))
+        return Views(crops, labelled, centres, sizes, up, sure, ignore)
+
 
 @dataclass(frozen=True)
 class Scenes:
@@ -50,13 +59,18 @@ class Scenes:
     weights: Tensor
 
     def views(self, count: int) -> Views:
-        """Draw `count` crops. Where a photo ends, another shows, so that its edge tells nothing of its faces."""
-        random = Random(count, self.anchors.device)
-        front, depth = self._view(random, self.weights)
-        complete = self.photos[self.anchors[:, 0], 4] > 0
-        back, back_depth = self._view(random, self.weights * (complete + 1e-6))
-        plain = random.uniform(-0.3, 1.2, 1, 1, 1).clamp(0, 1)
-        crops = cover(depth, cover(back_depth, plain.expand_as(back.crops), back.crops), front.crops)
+        """Draw `count` crops. A crop costs as much to make as to learn from, so half are the others turned."""
+        drawn = self._collage(Random((count + 1) // 2, self.anchors.device))
+        turned = [Views(*(part[n : count // 2 : 3] for part in drawn)).turned(n + 1) for n in range(3)]
+        return Views(*map(torch.cat, zip(drawn, *turned, strict=True)))
+
+    def _collage(self, random: Random) -> Views:
+        """Where a photo ends, another shows, so that its edge tells nothing of its faces."""
+        front, depth = self._view(random)
+        plain = random.uniform(-0.3, 1.2, 1, 1, 1).clamp(0, 1).expand_as(front.crops)
+        back = front._replace(crops=cover(depth, plain, front.crops))
+        back = Views(*(part.roll(1, 0) for part in back)).turned(1)
+        crops = cover(depth, back.crops, front.crops)
         pixel = (back.centres + SIDE / 2).clamp(0, SIDE - 1).long()
         hidden = depth.flatten(1).gather(1, pixel[..., 1] * SIDE + pixel[..., 0]) / back.sizes.amax(2)
         back = back._replace(
@@ -67,19 +81,19 @@ class Scenes:
             relight(crops, 0.9), labelled, *(torch.cat(pair, 1) for pair in zip(front[2:], back[2:], strict=True))
         )
 
-    def _view(self, random: Random, weights: Tensor) -> tuple[Views, Tensor]:
+    def _view(self, random: Random) -> tuple[Views, Tensor]:
         """Views of one photo each, and how many pixels inside its photo each pixel is."""
-        index, row = self.anchors[random.pick(weights.cumsum(0))].unbind(1)
+        index, row = self.anchors[random.pick(self.weights.cumsum(0))].unbind(1)
         photo, anchor = self.photos[index], self.objects[row]
         size = (anchor[:, 2] * anchor[:, 3]).sqrt()
         # Now and then the object is too large for this scale, so that its parts are learned as background.
         wanted = torch.where(random.chance(0.06), random.log_uniform(170, 400), random.log_uniform(17, 112))
-        wanted = torch.where(random.chance(0.35), random.log_uniform(17, 36), wanted)
+        wanted = torch.where(random.chance(0.3), random.log_uniform(18, 45), wanted)
         wanted = torch.where(wanted > 3.5 * size, size * random.log_uniform(1, 3.5), wanted)
         step = torch.where(row >= 0, size / wanted, random.log_uniform(0.3, 3))
-        near = anchor[:, :2] + random.uniform(-0.4, 0.4, 2) * SIDE * step[:, None]
+        near = anchor[:, :2] + random.uniform(-0.36, 0.36, 2) * SIDE * step[:, None]
         centre = torch.where(row[:, None] >= 0, near, random.uniform(0.1, 0.9, 2) * photo[:, 2:4])
-        degrees = torch.where(random.chance(0.35), random.uniform(0, 360), random.normal(11))
+        degrees = torch.where(random.chance(0.27), random.uniform(0, 360), random.normal(13))
         mirrored = random.chance(0.5)
         view = stretch(similarity(step, degrees, centre), random.normal(0.05).exp(), mirrored)
         line = ticks(SIDE, random.device) * SIDE
@@ -89,8 +103,8 @@ class Scenes:
         depth = x.minimum(width - 1 - x).minimum(y).minimum(height - 1 - y) / step[:, None, None]
 
         inverse, shown = invert(view), (size / step)[:, None]
-        place = transform(inverse, anchor[:, None, :2])[:, 0] + random.normal(0.3, 2) * shown
-        patch = Patch.draw(place + 1e4 * random.chance(0.75, 1), random.log_uniform(0.1, 0.35, 2) * shown)
+        place = transform(inverse, anchor[:, None, :2])[:, 0] + random.normal(0.35, 2) * shown
+        patch = Patch.draw(place + 1e4 * random.chance(0.7, 1), random.log_uniform(0.12, 0.5, 2) * shown)
         around = similarity(size * 2, degrees, centre).roll(1, 0)
         crops = cover(patch.depth(line, line[:, None]), crops, clutter(self.pyramid, index.roll(1), around, SIDE))
 
