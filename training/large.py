@@ -1,12 +1,17 @@
-"""The recipe of the large landmarker, which also fills in the labels that the default one learns from."""
+"""The recipe of checkpoints/large.safetensors: the teacher, with the default model's refiner. Run default.py first."""
 
-import sets
+from dataclasses import replace
+
 from recipe import start
+from student import labelled_sets
 
-from torchface.train import LandmarkerSettings, Options, train_landmarker
-
-SETTINGS = LandmarkerSettings(crop=160, widths=(48, 96, 128, 160), depths=(2, 2, 3, 3), merges=(2, 2))
+from torchface import Landmarker
+from torchface.train import Options, train_refiner
 
 if __name__ == "__main__":
-    output, options = start("large", Options(steps=19_760, batch_size=96, lr=3e-3, weight_decay=0.2))
-    train_landmarker([sets.w300(3), sets.muct(1)], output, options, settings=SETTINGS, detector=None)
+    output, options = start("large", Options(steps=10, batch_size=192, lr=1e-6))  # to fit the mix, in validation
+    teacher, default, joined = (output.with_name(f"{name}.safetensors") for name in ("teacher", "default", "joined"))
+    model, small = Landmarker.pretrained(teacher), Landmarker.pretrained(default)
+    model.settings, model.refiner = replace(model.settings, parts=small.settings.parts), small.refiner
+    model.save(joined)
+    train_refiner(labelled_sets(teacher, options), output, options, model=joined)

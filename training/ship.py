@@ -10,6 +10,7 @@ from torch import nn
 from torchface import Detector, Landmarker
 from torchface.evaluation import evaluate
 from torchface.io.checkpoint import SHIPPED
+from torchface.models.glance import Glance
 
 TERMS = "Non-commercial research use only: see LICENSE-WEIGHTS."
 
@@ -29,6 +30,7 @@ if __name__ == "__main__":
         model = Landmarker.pretrained(run, detector="detector")
         tests = {test: sets.read(test) for test in ("300w-common", "bioid", "muct-test", "wflw-hard")}
     filters = [layer.weight for layer in model.modules() if isinstance(layer, nn.Conv2d)]
+    filters += [layer.hidden.weight for layer in model.modules() if isinstance(layer, Glance)]
     for weight in filters:
         weight.copy_(weight.half())
     measured = {test: evaluate(model, labels).measures for test, labels in tests.items()}

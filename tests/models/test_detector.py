@@ -58,3 +58,16 @@ def test_48_megapixels(image):
 def test_bad_options(options):
     with pytest.raises(InputError, match=next(iter(options))):
         Detector.pretrained(**options)
+
+
+@pytest.mark.parametrize("min_face", [None, 50, 80])
+def test_photos_of_mixed_sizes_give_what_each_does_alone(image, min_face, device):
+    model = Detector.pretrained(min_face=min_face).to(device)
+    photos = [image[:, : 230 + 9 * (n * 7 % 12), : 300 + 17 * (n * 5 % 12)].to(device) for n in range(12)]
+    photos[3:3] = [photos[7], image.repeat(1, 1, 2).to(device), image[:, :1, :5].to(device), photos[0], photos[0]]
+    found, alone = model(photos), [model(photo) for photo in photos]
+    assert found.image_index.tolist() == [n for n, each in enumerate(alone) for _ in range(len(each))]
+    assert len(found) == 17
+    for number, each in enumerate(alone):
+        boxes = found[found.image_index == number].boxes
+        torch.testing.assert_close(boxes.sort(0).values, each.boxes.sort(0).values, atol=0.05, rtol=0)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from torchface.nn import GradientFeatures
 from torchface.nn.embedding import Embedding, add_norms, fold_norms
-from torchface.nn.peaks import cell_centres, local_maxima, window
+from torchface.nn.peaks import local_maxima, window
 
 
 @pytest.mark.parametrize("direction", range(8))
@@ -61,8 +61,12 @@ def test_a_window_is_a_softmax_over_the_cells_that_exist(x, y):
     logits = torch.randn(1, 1, 4, 5)
     around = window(logits, torch.tensor([[[y * 5 + x]]]))
     near = ..., slice(max(y - 1, 0), y + 2), slice(max(x - 1, 0), x + 2)
-    across = cell_centres(logits)[0].expand_as(logits)
+    across = torch.arange(5.0).expand_as(logits)
     torch.testing.assert_close(around.logit.squeeze(), logits[near].flatten().logsumexp(0))
     torch.testing.assert_close(
         around.mean(across).squeeze(), logits[near].flatten().softmax(0) @ across[near].flatten()
     )
+    places = torch.stack([across, torch.arange(4.0)[:, None].expand_as(logits)], 1)[:, :, 0]
+    expected = places[near].flatten(2)[0] @ logits[near].flatten().softmax(0)
+    torch.testing.assert_close(around.centre.squeeze(), expected)
+    torch.testing.assert_close(around.mean(places).squeeze(), expected)

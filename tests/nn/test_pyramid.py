@@ -35,13 +35,13 @@ def test_every_level_keeps_pixel_centres(device, size):
     torch.testing.assert_close(crop[:, 0].cpu(), centres(matrix, 8) @ torch.tensor([1.0, 2.0]) / 4000)
 
 
-@pytest.mark.parametrize("step", [1, 1.3, 2, 4, 5])
-def test_shrinking_keeps_pixel_centres(step):
-    ramp = (torch.arange(300.0) + 2 * torch.arange(280.0)[:, None]) / 1000
-    level = {1: 0, 2: 1, 4: 2}.get(step)
-    small = Pyramid.build([ramp[None, None]]).shrink(torch.tensor([0]), 40, 50, torch.tensor(float(step)), level)
-    x, y = ((torch.arange(count) + 0.5) * step - 0.5 for count in (50, 40))
-    torch.testing.assert_close(small[0, 0], (x + 2 * y[:, None]) / 1000)
+@given(st.integers(1, 600), st.integers(1, 600), st.sampled_from([5, 10, 13, 20, 29, 40, 57, 160, 999]))
+def test_shrinking_is_sampling_on_a_grid(height, width, span):
+    pyramid, step = Pyramid.build([torch.rand(1, 1, 9, 9), torch.rand(2, 1, height, width)]), span / 10
+    (small,) = pyramid.shrink(1, 32, 64, span, 10, torch.float32)
+    x, y = ((torch.arange(count) + 0.5) * step - 0.5 for count in (64, 32))
+    expected = pyramid.sample(torch.tensor([1, 2]), x, y[:, None], torch.full((2,), step))
+    torch.testing.assert_close(small, expected, atol=3e-3, rtol=0)
 
 
 def test_fine_stripes_do_not_alias():

@@ -19,6 +19,7 @@ from torchface.train import (
     LabelledSet,
     LandmarkerSettings,
     Options,
+    distil,
     draw_prototypes,
     fit_glvq,
     train_detector,
@@ -231,3 +232,21 @@ def test_a_student_learns_the_teachers_points_not_the_labels(tmp_path):
     assert (after(image).points - face.points).norm(dim=2).mean() < 1.5
     with pytest.raises(InputError, match="teacher"):
         distil(labels, tmp_path / "b.safetensors", QUICK, student="default", teacher="paper")
+
+
+def test_a_refiner_is_learned_and_the_rest_is_kept(triangles, tmp_path, device):
+    options, parts = replace(QUICK, steps=60, batch_size=16, lr=1e-2, device=str(device)), [Part(0.6, ("tip",))]
+    parts.append(Part(0.6, ("left_foot",), ("right_foot",)))
+    rough = train_landmarker(triangles, tmp_path / "a.safetensors", options, settings=TINY)
+    options = replace(options, steps=150, lr=4e-3)
+    model = train_refiner(triangles, tmp_path / "b.safetensors", options, model=tmp_path / "a.safetensors", parts=parts)
+    assert model.settings.parts == tuple(parts) and miss(model, triangles) < 0.8 * miss(rough, triangles)
+    assert all(torch.equal(value, model.state_dict()[name]) for name, value in rough.state_dict().items())
+    with pytest.raises(InputError, match="does not label the model's point right_jaw_0"):
+        train_refiner(triangles, tmp_path / "c.safetensors", options, model="default")
+
+
+def test_a_detector_goes_on_from_another(triangles, tmp_path):
+    train_detector(triangles, tmp_path / "d.safetensors", replace(QUICK, steps=2, lr=1e-5), start="detector")
+    before, after = (torchface.Detector.pretrained(name) for name in ("detector", tmp_path / "d.last.safetensors"))
+    assert 0 < (before.glvq.prototypes - after.glvq.prototypes).abs().max() < 1e-3

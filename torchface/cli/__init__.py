@@ -1,6 +1,7 @@
 """The `torchface` command. `torchface NAME` is the click command `NAME` of the module `torchface.cli.NAME`."""
 
 import errno
+import gc
 import warnings
 from importlib import import_module
 from typing import Any
@@ -43,6 +44,7 @@ def printable(text: str) -> str:
 @click.pass_context
 def main(ctx: click.Context) -> None:
     """Faces, landmarks and contours in photos and video."""
+    gc.freeze()  # Else each full collection, and the one at exit, walks all that importing torch made.
     # Pillow's process-wide default would refuse a 200-megapixel phone's photos. Ours is checked in its place.
     before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
     ctx.call_on_close(lambda: setattr(Image, "MAX_IMAGE_PIXELS", before))

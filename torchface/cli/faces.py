@@ -2,7 +2,9 @@
 
 import os
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +18,9 @@ from torchface.errors import InputError
 from torchface.io.labels import Photo
 from torchface.io.walk import Source
 from torchface.models.results import Faces
+
+_WORKERS = 4
+"""On a CPU, a batch for each core beats sharing out one batch's small operations. More would queue for the GIL."""
 
 
 class Found(NamedTuple):
@@ -39,8 +44,19 @@ def find_faces(
     boxes: Mapping[Path, Photo] | None = None,
 ) -> Iterator[Found | Failed]:
     """One result for each photo. `boxes` comes from `read_boxes`, and a photo that it does not list fails."""
-    for batch in batches(sources, device):
-        yield from _run(model, batch, device, boxes)
+    threads = torch.get_num_threads()
+    workers = min(threads, _WORKERS) if device.type == "cpu" else 1
+    waiting: deque[Future[list[Found | Failed]]] = deque()
+    try:
+        with ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(threads // workers,)) as pool:
+            for batch in batches(sources, device):
+                waiting.append(pool.submit(list, _run(model, batch, device, boxes)))
+                while waiting and (len(waiting) > workers or waiting[0].done()):
+                    yield from waiting.popleft().result()
+            while waiting:
+                yield from waiting.popleft().result()
+    finally:
+        torch.set_num_threads(threads)
 
 
 def report(result: Failed) -> None:
@@ -64,7 +80,7 @@ def _run(
                 given.append(photo)
     if not images:
         return
-    with torch.no_grad():
+    with torch.no_grad(), torch.cuda.device(device if device.type == "cuda" else -1):
         faces = (model(images) if boxes is None else _with_boxes(model, images, given, device)).to("cpu")
     counts = torch.bincount(faces.image_index, minlength=len(images)).tolist()
     faces.image_index.zero_()

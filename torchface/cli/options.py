@@ -1,32 +1,21 @@
 """The arguments and options that several commands take."""
 
 import math
-import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 import torch
 
-if TYPE_CHECKING:
-    from torchface.models.landmarker import Landmarker
-
-
-def best_device() -> torch.device:
-    """A CUDA card if there is one (under `torchrun`, this process's own), else the CPU."""
-    if not torch.cuda.is_available():
-        return torch.device("cpu")
-    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+from torchface.devices import choose_device
+from torchface.errors import InputError
+from torchface.models.landmarker import Landmarker
 
 
 def _device(ctx: click.Context, param: click.Parameter, name: str) -> torch.device:
-    if name == "auto" or (name == "cuda" and torch.cuda.is_available()):
-        return best_device()
     try:
-        torch.zeros(1, device=name).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise click.BadParameter(f"{name} cannot be used: {str(error).splitlines()[0]}") from None
-    return torch.device(name)
+        return choose_device(name)
+    except InputError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def _finite(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
@@ -37,7 +26,11 @@ def _finite(ctx: click.Context, param: click.Parameter, value: float | None) -> 
 
 inputs_argument = click.argument("inputs", nargs=-1, type=click.Path(exists=True, readable=False, path_type=Path))
 model_option = click.option(
-    "--model", default="default", show_default=True, metavar="NAME", help='"default", "paper" or a checkpoint file.'
+    "--model",
+    default="default",
+    show_default=True,
+    metavar="NAME",
+    help='"default", "large", "paper" or a checkpoint file.',
 )
 boxes_option = click.option(
     "--boxes",
@@ -62,8 +55,6 @@ min_face_option = click.option(
 )
 
 
-def load_model(model: str, min_face: float | None, device: torch.device) -> "Landmarker":
+def load_model(model: str, min_face: float | None, device: torch.device) -> Landmarker:
     """The landmarker that `--model`, `--min-face` and `--device` ask for."""
-    from torchface.models.landmarker import Landmarker
-
     return Landmarker.pretrained(model, min_face=min_face).to(device)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torchface.errors import InputError
@@ -20,9 +21,8 @@ class Maps(NamedTuple):
     """(N, K, 2, n, n)"""
     confidence: Tensor
     """(N, K, n, n) in [-1, 1]."""
-    x: Tensor
-    """(N, K, n, n): where each cell puts each point, in the frame."""
-    y: Tensor
+    offsets: Tensor | None
+    """(N, 2 K, n, n): from each cell to each point, in cells; x for all the points, and then y."""
 
 
 class CandidateFinder(nn.Module):
@@ -61,19 +61,19 @@ class CandidateFinder(nn.Module):
         features = self.embed(crops)
         distances = self.glvq.dense(features)
         confidence = glvq_confidence(distances, 2)
-        ticks = self.ticks(confidence)
-        x, y = ticks.expand_as(confidence), ticks[:, None].expand_as(confidence)
-        if self.offsets is not None:
-            with no_autocast(features):
-                offsets = self.offsets(features.permute(0, 2, 3, 1).to(self.offsets.weight.dtype))
-            across, down = offsets.permute(0, 3, 1, 2).chunk(2, 1)
-            x, y = torch.add(x, across, alpha=self.pitch), torch.add(y, down, alpha=self.pitch)
-        return Maps(distances, confidence, x, y)
+        if self.offsets is None:
+            return Maps(distances, confidence, None)
+        with no_autocast(features):
+            weight = self.offsets.weight[..., None, None]
+            return Maps(distances, confidence, F.conv2d(features.to(weight.dtype), weight, self.offsets.bias))
 
     def read(self, maps: Maps, cells: Tensor) -> tuple[Tensor, Tensor]:
         """The sub-cell points `(N, M, K, 2)` and the logits `(N, M, K)` of the peaks at `cells` `(N, M, K)`."""
         around = window(maps.confidence * self.log_gain.exp(), cells)
-        return torch.stack([around.mean(maps.x), around.mean(maps.y)], 3), around.logit
+        points = around.centre
+        if maps.offsets is not None:
+            points = points + torch.stack([around.mean(along) for along in maps.offsets.chunk(2, 1)], 3)
+        return (points - (maps.confidence.shape[-1] - 1) / 2) * self.pitch, around.logit
 
     def candidates(self, maps: Maps) -> tuple[Tensor, Tensor]:
         """Points `(N, K, M, 2)` in the frame, and their confidence `(N, K, M)` in [0, 1]; -1 for an empty slot."""

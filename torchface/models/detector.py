@@ -15,9 +15,10 @@ from torchface.models.proposals import (
     FAINTEST,
     MAX_FACES,
     SMALLEST,
-    Scale,
     boxes_of,
     by_score,
+    in_photo,
+    padded,
     roll_of,
     scales,
     suppress,
@@ -26,10 +27,10 @@ from torchface.models.results import Detections
 from torchface.models.settings import DetectorSettings, reading_settings
 from torchface.nn.embedding import Embedding
 from torchface.nn.glvq import GLVQ, glvq_confidence
-from torchface.nn.parts import in_parts
-from torchface.nn.peaks import cell_centres, local_maxima, window
+from torchface.nn.parts import cat, groups, in_parts, merged
+from torchface.nn.peaks import local_maxima, window
 from torchface.nn.precision import no_autocast, widen
-from torchface.nn.pyramid import Pyramid
+from torchface.nn.pyramid import SCALE_PIXELS, Pyramid
 
 TYPICAL = 40.0
 """Sizes and shifts are regressed in this many pixels."""
@@ -46,8 +47,8 @@ class Cells(NamedTuple):
     """(B, 2, h, w)"""
     logits: Tensor
     """(B, h, w)"""
-    boxes: Tensor
-    """(B, 6, h, w): the shift to the centre, the log of width and height, and the cosine and sine of the roll."""
+    features: Tensor
+    """(B, C, h, w), from which `Detector.regress` gives the boxes."""
 
 
 class Detector(nn.Module):
@@ -112,35 +113,37 @@ class Detector(nn.Module):
         return Detections(*map(torch.cat, zip(*parts, strict=True)))
 
     def embed(self, grey: Tensor) -> Tensor:
-        return self.features((grey - 0.45) * 4)
+        return self.features((grey - 0.45).mul_(4))
 
     def dense(self, grey: Tensor) -> Cells:
         """What each cell of `(B, 1, H, W)` sees."""
         features = self.embed(grey)
-        with no_autocast(features):
-            boxes = self.regressor(features.permute(0, 2, 3, 1).to(self.regressor.weight.dtype))
         distances = self.glvq.dense(features)
-        logits = glvq_confidence(distances, 1) * self.log_gain.exp()
-        return Cells(distances, logits, boxes.permute(0, 3, 1, 2).to(distances.dtype))
+        return Cells(distances, glvq_confidence(distances, 1) * self.log_gain.exp(), features)
+
+    def regress(self, features: Tensor) -> Tensor:
+        """`(..., C)` to `(..., 6)`: the shift to the centre, log width and height, and the roll's cosine and sine."""
+        with no_autocast(features):
+            return widen(self.regressor(features.to(self.regressor.weight.dtype)))
 
     def search(self, pyramid: Pyramid, batches: list[Tensor]) -> Detections:
         """The faces in `batches`, read from their pyramid, with one synchronisation for the number found."""
         self._check()
-        parts, first = [], 0
-        for batch in batches:
-            count, _, height, width = batch.shape
-            numbers = torch.arange(count, device=batch.device) + first
-            levels = scales(height, width, self.min_face)
-            rows = torch.cat([self._candidates(pyramid, numbers, scale) for scale in levels], 1)
-            rows = torch.cat([suppress(part) for (part,) in in_parts(500_000 // rows.shape[1] ** 2, rows)])
+        tables, numbers = self._candidates(pyramid, batches), pyramid.numbers()
+        parts, looks = [], [table.shape[1] // 80 + 2 for table in tables]
+        for group in groups([[count] for count in looks]):
+            most = max(tables[n].shape[1] for n in group) if len(group) > 1 else tables[group[0]].shape[1]
+            rows, index = cat([padded(tables[n], most) for n in group]), cat([numbers[n] for n in group])
+            rows = cat([suppress(part) for (part,) in in_parts(500_000 // most**2, rows)])
             if self.verifier is not None:
-                rows = self._verify(self.verifier, pyramid, numbers, rows)
-            parts.append((rows.flatten(0, 1), numbers[:, None].expand(-1, rows.shape[1]).flatten()))
-            first += count
-        rows, numbers = map(torch.cat, zip(*parts, strict=True))
+                rows = self._verify(self.verifier, pyramid, index, rows, looks[group[0]])
+            parts.append((rows.flatten(0, 1), index[:, None].expand(-1, most).flatten()))
+        rows, index = map(cat, zip(*parts, strict=True))
         kept = ((rows[:, 0].sigmoid() >= self.threshold) & (rows[:, 0] > EMPTY)).nonzero()[:, 0]
+        if len(parts) > 1:
+            kept = kept[index[kept].argsort(stable=True)]
         rows = rows.index_select(0, kept)
-        return Detections(boxes_of(rows), rows[:, 0].sigmoid(), roll_of(rows), numbers.index_select(0, kept))
+        return Detections(boxes_of(rows), rows[:, 0].sigmoid(), roll_of(rows), index.index_select(0, kept))
 
     def _check(self) -> None:
         if self.min_face is not None and not 5 <= self.min_face < torch.inf:
@@ -148,28 +151,36 @@ class Detector(nn.Module):
         if not 0 <= self.threshold <= 1:
             raise InputError(f"threshold must lie in 0..1, not {self.threshold}")
 
-    def _candidates(self, pyramid: Pyramid, numbers: Tensor, scale: Scale) -> Tensor:
-        """The peaks of images `numbers` at one scale, as rows `(B, M, 7)`."""
-        rows, columns = scale.rows, scale.columns
-        step = widen(self.log_gain.new_ones(())) * scale.span / scale.per
-        peaks = []
-        for (part,) in in_parts(1_000_000 // (rows * columns), numbers):
-            _, logits, boxes = self.dense(pyramid.shrink(part, rows, columns, step, scale.halvings))
-            values, places = local_maxima(logits[:, None], scale.candidates)
-            if on_host(values) and values.shape[1] == MAX_FACES and (values[:, -1] > 0).any():
-                raise InputError(f"an image has over {MAX_FACES:,} faces: raise min_face, or cut it into tiles")
-            x, y = ((centre + 0.5) * self.features.stride for centre in cell_centres(logits))
-            boxes = torch.cat([boxes[:, :1] * TYPICAL + x, boxes[:, 1:2] * TYPICAL + y, boxes[:, 2:]], 1)
-            centres, sizes, turn = window(logits[:, None], places).mean(boxes).split(2, 2)
-            sizes = sizes.clamp_max(3).exp() * TYPICAL
-            usable = (sizes.amin(2, keepdim=True) >= 0.75 * SMALLEST) & (torch.full_like(places, scale.room) >= 0)
-            values = torch.where(usable & (values > FAINTEST), values, EMPTY)
-            peaks.append(torch.cat([values, centres * step - 0.5, sizes * step, turn], 2))
-        return torch.cat(peaks)
+    def _candidates(self, pyramid: Pyramid, batches: list[Tensor]) -> list[Tensor]:
+        """Each batch's peaks at every scale, as rows `(B, M, 7)`. Equal canvases are searched together."""
+        jobs = [(n, scale) for n, batch in enumerate(batches) for scale in scales(batch.shape[2:], self.min_face)]
+        found: list[list[Tensor]] = [[] for _ in batches]
+        dtype = widen(self.log_gain).dtype
+        for group in groups([scale[:2] for _, scale in jobs]):
+            alike = [jobs[job] for job in group]
+            canvas = alike[0][1]
+            greys = (grey for n, scale in alike for grey in pyramid.shrink(n, *scale[:4], dtype))
+            parts = merged(greys, SCALE_PIXELS // (canvas.rows * canvas.columns))
+            rows = cat([self._peaks(grey, canvas.candidates) for grey in parts])
+            for (n, scale), part in zip(alike, rows.split([batches[n].shape[0] for n, _ in alike]), strict=True):
+                found[n].append(in_photo(part, scale))
+        return [torch.cat(each, 1) for each in found]
 
-    def _verify(self, verifier: Verifier, pyramid: Pyramid, numbers: Tensor, rows: Tensor) -> Tensor:
-        """Look again at each image's most doubtful candidates. Its size fixes how many, so no value is read."""
-        count = rows.shape[1] // 80 + 2
+    def _peaks(self, grey: Tensor, count: int) -> Tensor:
+        """The best candidates `(B, count, 7)` of `(B, 1, H, W)`, in pixels from its corner."""
+        _, logits, features = self.dense(grey)
+        values, places = local_maxima(logits[:, None], count)
+        if on_host(values) and count == MAX_FACES and (values[:, -1] > 0).any():
+            raise InputError(f"an image has over {MAX_FACES:,} faces: raise min_face, or cut it into tiles")
+        around = window(logits[:, None], places)
+        shift, sizes, turn = self.regress(around.mean(features)).split(2, 2)
+        centres = (around.centre[:, :, 0] + 0.5) * self.features.stride + shift * TYPICAL
+        sizes = sizes.clamp_max(3).exp() * TYPICAL
+        usable = (sizes.amin(2, keepdim=True) >= 0.75 * SMALLEST) & (values > FAINTEST)
+        return torch.cat([values.where(usable, EMPTY), centres, sizes, turn], 2)
+
+    def _verify(self, verifier: Verifier, pyramid: Pyramid, numbers: Tensor, rows: Tensor, count: int) -> Tensor:
+        """Look again at each image's `count` most doubtful candidates. Its size fixes that, so no value is read."""
         chosen = (rows[..., :1] - DOUBTFUL).abs().topk(count, 1, largest=False).indices.expand(-1, -1, 7)
         before = rows.gather(1, chosen).flatten(0, 1)
         frames, index = box_frames(boxes_of(before), roll_of(before)), numbers[:, None].expand(-1, count).flatten()

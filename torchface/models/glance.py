@@ -9,7 +9,7 @@ from torchface.nn.affine import compose, helmert_matrix, zoom
 from torchface.nn.embedding import stages
 from torchface.nn.glvq import GLVQ, glvq_confidence
 from torchface.nn.precision import no_autocast, widen
-from torchface.nn.pyramid import Pyramid, standardize
+from torchface.nn.pyramid import Croppable, standardize
 
 
 def box_frames(boxes: Tensor, roll: Tensor) -> Tensor:
@@ -44,8 +44,8 @@ class Glance(nn.Module):
             self.regressor.weight.mul_(0.1)
             self.regressor.bias.copy_(torch.tensor(start))
 
-    def cut(self, pyramid: Pyramid, index: Tensor, frames: Tensor) -> Tensor:
-        return pyramid.crop(index, zoom(frames, self.margin), self.crop)
+    def cut(self, images: Croppable, index: Tensor, frames: Tensor) -> Tensor:
+        return images.crop(index, zoom(frames, self.margin), self.crop)
 
     def look(self, crops: Tensor) -> tuple[Tensor, Tensor]:
         """The features and the regressed values."""
@@ -64,8 +64,8 @@ class Framer(Glance):
     def __init__(self) -> None:
         super().__init__([0.0, 0.0, 0.0, 1.0, 0.0])
 
-    def forward(self, pyramid: Pyramid, index: Tensor, frames: Tensor) -> Tensor:
-        x, y, size, cos, sin = self.look(self.cut(pyramid, index, frames))[1].unbind(1)
+    def forward(self, images: Croppable, index: Tensor, frames: Tensor) -> Tensor:
+        x, y, size, cos, sin = self.look(self.cut(images, index, frames))[1].unbind(1)
         size = size.exp() / (cos * cos + sin * sin + 1e-8).sqrt()
         return compose(frames, helmert_matrix(size * cos, size * sin, x, y))
 

@@ -13,20 +13,19 @@ Images = Tensor | Sequence[Tensor]
 Boxes = Tensor | Sequence[Tensor]
 
 
-def image_batches(images: Images, value_range: tuple[float, float] = (0, 1)) -> list[Tensor]:
-    """Check one image, a batch or a list, and return batches `(B, C, H, W)` in order: all uint8, or all in 0..1.
+def image_chunks(
+    images: Images, value_range: tuple[float, float] = (0, 1), pixels: int | None = None, stack: bool = True
+) -> Iterator[list[Tensor]]:
+    """Check one image, a batch or a list, and give lists of batches `(B, C, H, W)` in order: all uint8, or all in 0..1.
 
-    >>> [batch.shape[0] for batch in image_batches([torch.zeros(3, 8, 8), torch.zeros(3, 8, 8), torch.zeros(1, 9, 9)])]
+    On the host, a list has at most `pixels` pixels, or one image; and without `stack`, no image is copied.
+
+    >>> [len(batch) for batch in next(image_chunks([torch.zeros(3, 8, 8), torch.zeros(3, 8, 8), torch.zeros(1, 9, 9)]))]
     [2, 1]
     """
-    return [batch for chunk in image_chunks(images, value_range) for batch in chunk]
-
-
-def image_chunks(
-    images: Images, value_range: tuple[float, float] = (0, 1), pixels: int | None = None
-) -> Iterator[list[Tensor]]:
-    """`image_batches` in consecutive lists. On the host, a list has at most `pixels` pixels, or one image."""
     runs = _runs(images)
+    if not stack and runs and on_host(runs[0][0]):
+        runs = [[image] for run in runs for image in run]
     floats = any(run[0].is_floating_point() for run in runs)
     chunk: list[Tensor] = []
     filled = 0
@@ -47,6 +46,11 @@ def image_chunks(
     yield chunk
 
 
+def stacked(images: Sequence[Tensor]) -> list[Tensor]:
+    """Checked `(C, H, W)` images as batches, in order."""
+    return [run[0][None] if len(run) == 1 else torch.stack(run) for run in _alike(images)]
+
+
 def count_images(images: Images) -> int:
     if isinstance(images, Tensor):
         return images.shape[0] if images.ndim == 4 else 1
@@ -64,6 +68,10 @@ def _runs(images: Images) -> list[list[Tensor]]:
         _check_image(f"images[{number}]", image, batch=False)
         if image.device != images[0].device:
             raise InputError(f"images[{number}] is on {image.device}, but images[0] is on {images[0].device}")
+    return _alike(images)
+
+
+def _alike(images: Sequence[Tensor]) -> list[list[Tensor]]:
     return [list(run) for _, run in groupby(images, lambda image: (image.shape, image.dtype))]
 
 

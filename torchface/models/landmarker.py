@@ -18,10 +18,11 @@ from torchface.models.inputs import Boxes, Images, count_images, flat_boxes, ima
 from torchface.models.refiner import Refiner
 from torchface.models.results import Faces
 from torchface.models.settings import LandmarkerSettings, reading_settings
+from torchface.models.surroundings import croppable
 from torchface.nn.affine import angle_of, compose, transform, zoom
 from torchface.nn.helmert import fit_helmert
-from torchface.nn.parts import in_parts
-from torchface.nn.pyramid import Pyramid
+from torchface.nn.parts import cat, in_parts
+from torchface.nn.pyramid import Croppable, Pyramid
 from torchface.nn.shape import ShapeModel
 
 CHUNK_FACES = 32
@@ -122,41 +123,42 @@ class Landmarker(nn.Module):
             raise InputError("this model has no detector, so the call needs boxes")
         if boxes is None and (image_index is not None or roll is not None):
             raise InputError("image_index and roll describe boxes, but no boxes were given")
-        first, given = 0, None
+        first, given, order = 0, None, []
         parts: list[tuple[Tensor, ...]] = []
-        order = []
-        for chunk in image_chunks(images, self.value_range, CHUNK_PIXELS):
+        for chunk in image_chunks(images, self.value_range, CHUNK_PIXELS, stack=boxes is None):
             chunk = chunk or [self.shape.mean.new_zeros(0, 1, 1, 1)]
-            pyramid, count = Pyramid.build(chunk), sum(count_images(batch) for batch in chunk)
+            count = sum(count_images(batch) for batch in chunk)
+            source: Croppable
             if boxes is None:
                 assert self.detector is not None
-                found = self.detector.search(pyramid, chunk)
+                found = self.detector.search(source := Pyramid.build(chunk), chunk)
                 rows = [found.boxes, found.scores, found.roll, found.image_index + first]
             else:
+                source = croppable(chunk)
                 rows = given = given or _given(boxes, image_index, roll, count_images(images), chunk[0].device)
                 if on_host(chunk[0]) and count < count_images(images):
                     order.append(((given[3] >= first) & (given[3] < first + count)).nonzero()[:, 0])
                     rows = [column[order[-1]] for column in given]
             for part in in_parts(CHUNK_FACES, *rows):
                 frames = box_frames(part[0], part[2])
-                parts.append((part[0], part[1], part[3], *self.locate(pyramid, part[3] - first, frames, maps)))
+                parts.append((part[0], part[1], part[3], *self.locate(source, part[3] - first, frames, maps)))
             first += count
-        columns = [torch.cat(column) for column in zip(*parts, strict=True)] if len(parts) > 1 else list(parts[0])
+        columns = [cat(column) for column in zip(*parts, strict=True)]
         if order:
             as_given = torch.cat(order).argsort()
             columns = [column[as_given] for column in columns]
         found_boxes, scores, index, angle, points, confidence, inliers, *extra = columns
         return Faces(found_boxes, scores, angle, index, points, confidence, inliers, self.names, *extra)
 
-    def locate(self, pyramid: Pyramid, index: Tensor, frames: Tensor, maps: bool = False) -> tuple[Tensor, ...]:
+    def locate(self, images: Croppable, index: Tensor, frames: Tensor, maps: bool = False) -> tuple[Tensor, ...]:
         """Roll, points, confidence and inliers, then maps and their matrices if asked, for rough frames `(N, 2, 3)`."""
         frames = frames.to(torch.promote_types(self.shape.mean.dtype, torch.float32))
         if self.framer is not None:
-            frames = self.framer(pyramid, index, frames)
-        dense = self.finder(pyramid.crop(index, zoom(frames, self.settings.margin), self.settings.crop))
+            frames = self.framer(images, index, frames)
+        dense = self.finder(images.crop(index, zoom(frames, self.settings.margin), self.settings.crop))
         candidates = self.finder.candidates(dense)
         if self.refiner is not None:
-            candidates = self.refiner(pyramid, index, frames, *candidates)
+            candidates = self.refiner(images, index, frames, *candidates)
         fit = self.shape(*candidates)
         points = transform(frames, fit.points)
         roll = angle_of(fit_helmert(self.shape.mean.expand_as(points), points))

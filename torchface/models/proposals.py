@@ -3,7 +3,7 @@
 A candidate is a row of 7: logit, centre x and y, width and height, and the cosine and sine of the roll.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,11 +11,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchface.errors import on_host
-from torchface.nn.pyramid import LEVELS
 
 SMALLEST = 20
 """The network reads faces from this many pixels wide to four times that, with a margin at both ends."""
 LEAST_SIDE = 16
+GRID = 32
+"""A scale is searched on a canvas whose sides are multiples of this, so that photos of like sizes share a batch."""
 MAX_FACES = 4096
 FAINTEST = -4.0
 """A peak with a lower logit is no candidate."""
@@ -32,6 +33,7 @@ class Scale(NamedTuple):
 
     rows: int
     columns: int
+    """Of the canvas. Past the photo, its edge repeats."""
     span: int
     per: int
     """`span` pixels of the photo make `per` of this scale."""
@@ -43,18 +45,14 @@ class Scale(NamedTuple):
         """How many peaks to keep: about as many as the smallest faces could fill."""
         return _least(self.rows * self.columns // 768 + 3, MAX_FACES)
 
-    @property
-    def halvings(self) -> int | None:
-        """The pyramid's level that is this scale, if one is."""
-        return next((n for n in range(LEVELS) if isinstance(self.span, int) and self.span == self.per << n), None)
 
-
-def scales(height: int, width: int, min_face: float | None) -> Iterator[Scale]:
+def scales(size: Sequence[int], min_face: float | None) -> Iterator[Scale]:
     """Scales a factor of four apart, from the one at which `min_face` is `SMALLEST` to one for a frame-filling face.
 
-    >>> [scale[:2] for scale in scales(480, 640, None)]
-    [(480, 640), (120, 160), (30, 40)]
+    >>> [scale[:2] for scale in scales((480, 640), None)]
+    [(480, 640), (128, 160), (32, 64)]
     """
+    height, width = size
     if min_face is None:  # max(20, long side / 100)
         span, per, count = _most(_most(height, width), 100 * SMALLEST), 100 * SMALLEST, 4
     else:
@@ -65,7 +63,17 @@ def scales(height: int, width: int, min_face: float | None) -> Iterator[Scale]:
         room = _least(rows, columns) - LEAST_SIDE if level else 0
         if isinstance(room, int) and room < 0:
             return
-        yield Scale(_most(rows, LEAST_SIDE), _most(columns, LEAST_SIDE), span * 4**level, per, room)
+        rows, columns = ((_most(side, 1) + GRID - 1) // GRID * GRID for side in (rows, columns))
+        yield Scale(rows, columns, span * 4**level, per, room)
+
+
+def in_photo(rows: Tensor, scale: Scale) -> Tensor:
+    """Candidates `(B, M, 7)` in pixels from the corner of a scale's canvas, in the photo's own."""
+    logits, centres, sizes, turn = rows.split([1, 2, 2, 2], 2)
+    if not isinstance(scale.room, int):
+        logits = logits.where(torch.full_like(logits, scale.room, dtype=torch.long) >= 0, EMPTY)
+    step = rows.new_ones(()) * scale.span / scale.per
+    return torch.cat([logits, centres * step - 0.5, sizes * step, turn], 2)
 
 
 def boxes_of(rows: Tensor) -> Tensor:
@@ -75,6 +83,14 @@ def boxes_of(rows: Tensor) -> Tensor:
 
 def roll_of(rows: Tensor) -> Tensor:
     return torch.atan2(rows[:, 6], rows[:, 5]) * (180 / torch.pi)
+
+
+def padded(rows: Tensor, count: int) -> Tensor:
+    """Candidates `(B, M, 7)` with empty ones after them, to make `count`."""
+    if torch.compiler.is_compiling() or rows.shape[1] == count:
+        return rows
+    empty = F.pad(rows.new_full((len(rows), count - rows.shape[1], 1), EMPTY), (0, 6), value=1)
+    return torch.cat([rows, empty], 1)
 
 
 def by_score(rows: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torchface.models.glance import Glance
 from torchface.models.settings import Part
 from torchface.nn.affine import transform
 from torchface.nn.precision import no_autocast, widen
-from torchface.nn.pyramid import Pyramid
+from torchface.nn.pyramid import Croppable
 from torchface.points import indices
 
 
@@ -66,20 +66,20 @@ class Refiner(Glance):
         values = self.look(crops)[1].unflatten(1, (-1, 3))
         return torch.cat([values[..., :2] / 4, values[..., 2:]], 2)
 
-    def opinions(self, pyramid: Pyramid, index: Tensor, frames: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+    def opinions(self, images: Croppable, index: Tensor, frames: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
         """From rough `points` `(N, K, 2)` in `frames`, the patches' own, and their logits `(N, K)`."""
         centres, count = self.centres(points), len(self.sides)
         patches = self.patch_frames(frames, transform(frames, centres)).flatten(0, 1)
-        values = self.read(pyramid.crop(index[:, None].expand(-1, count).flatten(), patches, self.crop))
+        values = self.read(images.crop(index[:, None].expand(-1, count).flatten(), patches, self.crop))
         values, patch = values.view(-1, count * self.slots, 3)[:, self.sources], self.sources // self.slots
         return torch.addcmul(centres[:, patch], values[..., :2], self.sides[patch]), values[..., 2]
 
     def forward(
-        self, pyramid: Pyramid, index: Tensor, frames: Tensor, candidates: Tensor, confidence: Tensor
+        self, images: Croppable, index: Tensor, frames: Tensor, candidates: Tensor, confidence: Tensor
     ) -> tuple[Tensor, Tensor]:
         """`candidates` `(N, K, M, 2)` and their `confidence` `(N, K, M)`, with the first of each point improved."""
         rough, sure, seen = candidates[:, :, 0], confidence[:, :, :1], self.members.any(0)[:, None]
-        close, logit = self.opinions(pyramid, index, frames, rough)
+        close, logit = self.opinions(images, index, frames, rough)
         for_maps, for_patch, bias = widen(self.mixing)
         share, surer = (sure.logit(1e-6) * for_maps + logit[..., None] * for_patch + bias).sigmoid().split(1, 2)
         return (

@@ -14,6 +14,7 @@ from torchface.models.inputs import Images, flat_boxes
 from torchface.models.landmarker import Landmarker
 from torchface.models.results import Detections, Tracks
 from torchface.models.roster import Roster, boxes_of, strayed
+from torchface.models.scout import scout
 from torchface.models.smoothing import REACH, smooth
 
 _FADED = 0.6
@@ -34,7 +35,7 @@ def _given(boxes: Tensor) -> Detections:
 class Tracker:
     """Landmarks for the frames of one video, with an identity for each face. Call it with the frames in order.
 
-    The detector runs now and then. In between, a face is looked for where it is heading, in many frames at once, so
+    The detector runs now and then. In between, a face is looked for along a rough path, in many frames at once, so
     batches of frames are several times faster than single ones.
 
     Args:
@@ -122,6 +123,8 @@ class Tracker:
             return count, []
         live, each = self._roster[rows], times.repeat_interleave(len(rows))
         expected = live.expected(times)
+        if count > 2:
+            expected[..., :2] = expected[0, :, :2] + scout(clip, times, expected[0], live.speed)
         faces = clip.look(each, boxes_of(expected).flatten(0, 1), expected[..., 4].flatten())
         strength, confirmed = faces.confidence.mean(1).view(count, -1), live.strength.isnan()
         live = live.anchored(faces.points[: len(rows)], strength[0])

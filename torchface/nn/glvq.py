@@ -74,14 +74,18 @@ class GLVQ(nn.Module):
     def dense(self, maps: Tensor) -> Tensor:
         """`(B, in_features, H, W)` to `(B, [G,] C, H - kernel_size + 1, W - kernel_size + 1)`."""
         check_shape("maps", maps, "B", self.in_features, "H", "W")
-        if (size := self.kernel_size) == 1:
-            return self.forward(maps.permute(0, 2, 3, 1)).movedim((1, 2), (-2, -1))
+        size = self.kernel_size
         kernels = self._rows().view(-1, self.in_features, size, size)
         centre = kernels.detach().mean((0, 2, 3), keepdim=True)
         maps, kernels = maps.to(kernels.dtype) - centre, kernels - centre
         with no_autocast(maps):
             partial = F.conv2d(maps, -2 * kernels, kernels.square().sum((1, 2, 3)))
-            norms = F.avg_pool2d(maps.square().sum(1, keepdim=True), size, 1)[:, 0] * size**2
+            norms = (maps * maps).sum(1)
+            if size > 1:
+                norms = F.avg_pool2d(norms[:, None], size, 1)[:, 0] * size**2
+        if self.groups is None:  # with few prototypes to a cell, the minimum is far faster over whole planes
+            nearest = partial.contiguous().unflatten(1, (self.prototypes_per_class, -1)).amin(1)
+            return (nearest + norms[:, None]).clamp_min(0)
         return self._nearest(partial.permute(0, 2, 3, 1), norms).movedim((1, 2), (-2, -1))
 
     def predict(self, x: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Work on the host a few rows at a time, so that temporaries stay in the cache."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import chain
 
 import torch
@@ -14,6 +14,30 @@ def in_parts(size: int, *tensors: Tensor) -> Iterable[Sequence[Tensor]]:
     if not on_host(tensors[0]) or tensors[0].shape[0] <= max(size, 1):
         return [tensors]
     return zip(*(tensor.split(max(size, 1)) for tensor in tensors), strict=True)
+
+
+def merged(parts: Iterable[Tensor], size: int) -> Iterator[Tensor]:
+    """The rows of `parts` in fewer parts: up to `size` rows on the host, and all at once elsewhere."""
+    waiting: list[Tensor] = []
+    for part in parts:
+        if waiting and on_host(part) and sum(map(len, waiting)) + len(part) > size:
+            yield cat(waiting)
+            waiting = []
+        waiting.append(part)
+    yield cat(waiting)
+
+
+def cat(parts: Sequence[Tensor]) -> Tensor:
+    """`torch.cat`, with no copy of a single part."""
+    return parts[0] if len(parts) == 1 else torch.cat([*parts])
+
+
+def groups(sizes: Sequence[Sequence[int]]) -> list[list[int]]:
+    """The positions of equal `sizes`. In a traced graph, where sizes cannot be compared, each is alone."""
+    found: dict[Hashable, list[int]] = {}
+    for position, size in enumerate(sizes):
+        found.setdefault(position if torch.compiler.is_compiling() else tuple(size), []).append(position)
+    return list(found.values())
 
 
 def join(parts: Iterator[Tensor], rows: int, differentiable: bool = False) -> Tensor:

@@ -16,6 +16,8 @@ class Window(NamedTuple):
     """(B, 9, M, K) softmax of the logits."""
     logit: Tensor
     """(B, M, K) log-sum-exp of the logits, which stays level as a peak moves from one cell to the next."""
+    centre: Tensor
+    """(B, M, K, 2) the weighted mean of the cells' x and y."""
 
     def mean(self, maps: Tensor) -> Tensor:
         """The weighted mean `(B, M, K)` of `maps` `(B, K, H, W)`. Windows in one map serve any number of maps."""
@@ -24,6 +26,9 @@ class Window(NamedTuple):
 
 def _read(maps: Tensor, cells: Tensor) -> Tensor:
     rows = maps.permute(0, 2, 3, 1).flatten(1, 2)
+    if cells.shape[3] == 1 < maps.shape[1]:  # whole rows are copied several times faster than single values
+        at = cells.flatten(1) + torch.arange(rows.shape[0], device=rows.device)[:, None] * rows.shape[1]
+        return rows.flatten(0, 1).index_select(0, at.flatten()).view(*cells.shape[:3], maps.shape[1])
     return rows.gather(1, cells.flatten(1, 2).expand(-1, -1, maps.shape[1])).unflatten(1, cells.shape[1:3])
 
 
@@ -59,21 +64,16 @@ def _highest_neighbour(maps: Tensor) -> Tensor:
 def window(logits: Tensor, cells: Tensor) -> Window:
     """The windows of `logits` `(B, K, H, W)` round the flat positions `cells` `(B, M, K)`."""
     height, width = logits.shape[2:]
-    numbers = F.pad(torch.arange(height * width, device=cells.device).view(height, width), (1, 1, 1, 1), value=-1)
-    rows = torch.stack([numbers[:-2], numbers[1:-1], numbers[2:]])
-    table = torch.cat([rows[..., :-2], rows[..., 1:-1], rows[..., 2:]]).flatten(1)  # (9, H·W)
-    around = table.expand(cells.shape[0], -1, -1).gather(2, cells.flatten(1)[:, None].expand(-1, 9, -1))
-    around = around.unflatten(2, cells.shape[1:])
-    inside = around.clamp_min(0)
-    values = _read(logits, inside).masked_fill(around < 0, -1e4)
+    row, steps = cells[:, None] // width, torch.arange(-1, 2, device=cells.device)[:, None, None]
+    rows, columns = row + steps, cells[:, None] - row * width + steps  # (B, 3, M, K)
+    y, x = rows.clamp(0, height - 1), columns.clamp(0, width - 1)
+    around = ((y * width)[:, :, None] + x[:, None]).flatten(1, 2)
+    outside = ((y != rows)[:, :, None] | (x != columns)[:, None]).flatten(1, 2)
+    values = _read(logits, around).masked_fill(outside, -1e4)
     top = values.detach().amax(1, keepdim=True)
     shares = (values - top).clamp_min(-50).exp()
     total = shares.sum(1, keepdim=True)
-    return Window(inside, shares / total, (top + total.log())[:, 0])
-
-
-def cell_centres(maps: Tensor) -> tuple[Tensor, Tensor]:
-    """The x `(1, W)` and y `(H, 1)` of the cells of `maps` `(..., H, W)`."""
-    height, width = maps.shape[-2:]
-    x, y = (torch.arange(size, device=maps.device, dtype=maps.dtype) for size in (width, height))
-    return x[None], y[:, None]
+    weights = shares / total
+    grid = weights.unflatten(1, (3, 3))
+    centre = torch.stack([(grid.sum(1) * x).sum(1), (grid.sum(2) * y).sum(1)], 3)
+    return Window(around, weights, (top + total.log())[:, 0], centre)

@@ -1,54 +1,71 @@
 """Grey image pyramids, from which any patch is read without aliasing."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Protocol, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from torchface.nn.affine import scale_of
-from torchface.nn.parts import in_parts, join
+from torchface.nn.parts import cat, in_parts, join
 from torchface.nn.precision import widen
 
 LEVELS = 8
-_SMALLEST = 1 << LEVELS
+LEAST_SIDE = 1 << LEVELS
+"""A smaller image has its edge repeated, so that every level has at least 2×2 pixels."""
+SCALE_PIXELS = 1_000_000
+"""On the host, `shrink` gives about this many at a time."""
 _WHITE = 255 * 32  # of a uint8 image's int16 levels: the sum of four pixels still fits
 
 
 def _luma(images: Tensor) -> Tensor:
-    """`(B, C, H, W)` to `(B, H, W)`, 32 times as bright. Integers stay integers."""
+    """`(B, C, H, W)` to `(B, 1, H, W)`, 32 times as bright. Integers stay integers."""
     convert = widen if images.is_floating_point() else Tensor.short
     if images.shape[1] == 1:
-        return convert(images[:, 0]) * 32
-    red, green, blue = images.unbind(1)
+        return convert(images) * 32
+    red, green, blue = images.split(1, 1)
     return (convert(red) * 10).add_(convert(green), alpha=19).add_(convert(blue), alpha=3)
 
 
 def _halve(grey: Tensor) -> Tensor:
-    rows = grey[:, :-1:2] + grey[:, 1::2]
+    rows = grey[:, :, :-1:2] + grey[:, :, 1::2]
     total = rows[..., :-1:2] + rows[..., 1::2]
     return total.mul_(0.25) if total.is_floating_point() else total.bitwise_right_shift_(2)
 
 
-def _padded(grey: Tensor) -> Tensor:
-    """With the edge repeated, so that every level has at least 2×2 pixels."""
-    below, right = (torch.sym_max(_SMALLEST - size, 0) for size in grey.shape[1:])
+def _padded(grey: Tensor, height: int, width: int) -> Tensor:
+    """With the edge repeated until it has at least this size."""
+    below, right = torch.sym_max(height - grey.shape[-2], 0), torch.sym_max(width - grey.shape[-1], 0)
     if isinstance(below, int) and isinstance(right, int) and below == right == 0:
         return grey
-    return F.pad(grey[:, None], (0, right, 0, below), mode="replicate")[:, 0]  # type: ignore[arg-type]
+    return F.pad(grey, (0, right, 0, below), mode="replicate")  # type: ignore[arg-type]
+
+
+def _area(height: int, width: int, levels: int) -> int:
+    """The pixels in an image's first levels."""
+    return sum((height // 2**level) * (width // 2**level) for level in range(levels))
+
+
+def _level(step: Tensor) -> Tensor:
+    return step.clamp(1, 2 ** (LEVELS - 1)).log2().round()
 
 
 def _levels(images: Tensor) -> Iterator[Tensor]:
     """Every level of every image, in order. The first, which is the largest, may come in several parts."""
     halves = []
     for (part,) in in_parts(700_000 // (images.shape[2] * images.shape[3]), images):
-        yield (grey := _padded(_luma(part)))
+        yield (grey := _padded(_luma(part), LEAST_SIDE, LEAST_SIDE))
         halves.append(_halve(grey))
-    yield (grey := torch.cat(halves) if len(halves) > 1 else halves[0])
+    yield (grey := cat(halves))
     for _ in range(LEVELS - 2):
         yield (grey := _halve(grey))
+
+
+class Croppable(Protocol):
+    def crop(self, index: Tensor, matrix: Tensor, size: int) -> Tensor: ...
 
 
 @dataclass(frozen=True)
@@ -71,72 +88,86 @@ class Pyramid:
     """(B, LEVELS, 3): each level's start in `pixels`, width and height."""
     white: float
     """The value in `pixels` that reads as 1."""
+    layout: Sequence[tuple[int, int, int, int, int]] = ()
+    """Of each batch: its first image's number, how many it has, its start in `pixels`, and its height and width."""
 
     @classmethod
     def build(cls, batches: Sequence[Tensor]) -> Self:
         """From batches `(B, 1 or 3, H, W)`, all uint8 or all float in 0..1. Images are numbered through the batches."""
-        tables, start = [], 0
+        tables, layout, first, start = [], [], 0, 0
         for images in batches:
-            count, (height, width) = images.shape[0], (torch.sym_max(size, _SMALLEST) for size in images.shape[2:])
+            count, (height, width) = images.shape[0], (torch.sym_max(size, LEAST_SIDE) for size in images.shape[2:])
             steps = 2 ** torch.arange(LEVELS, device=images.device)
             widths, heights = torch.full_like(steps, width) // steps, torch.full_like(steps, height) // steps
             areas, numbers = widths * heights, torch.arange(count, device=images.device)[:, None]
             starts = start + count * (areas.cumsum(0) - areas) + numbers * areas
             tables.append(torch.stack(torch.broadcast_tensors(starts, widths, heights), 2))
-            start += count * sum((height // 2**level) * (width // 2**level) for level in range(LEVELS))
+            layout.append((first, count, start, height, width))
+            first, start = first + count, start + count * _area(height, width, LEVELS)
         parts = (level.flatten() for images in batches for level in _levels(images))
         pixels = join(parts, start, any(images.requires_grad for images in batches))
-        return cls(pixels, torch.cat(tables), 32 if pixels.is_floating_point() else _WHITE)
+        return cls(pixels, torch.cat(tables), 32 if pixels.is_floating_point() else _WHITE, layout)
+
+    def numbers(self) -> list[Tensor]:
+        """Those of the images in each of `build`'s batches."""
+        return [torch.arange(first, first + count, device=self.table.device) for first, count, *_ in self.layout]
+
+    @staticmethod
+    def level_for(matrix: Tensor, size: int) -> Tensor:
+        """The levels `(N,)` that `crop` reads."""
+        return _level(scale_of(matrix.detach()) / size)
 
     def sample(self, index: Tensor, x: Tensor, y: Tensor, step: Tensor) -> Tensor:
         """Read images `index` `(N,)` at `x`, `y`, which broadcast to `(N, H, W)`, into `(N, 1, H, W)`.
 
         `step` `(N,)` is the distance between neighbouring samples, which picks the level.
         """
-        place, shrink = self._level(index, step)
-        return self._read(place, (x + 0.5) * shrink - 0.5, (y + 0.5) * shrink - 0.5)
+        level = _level(step)
+        shrink = (0.5**level)[:, None, None]
+        return self._read(index, level, *(torch.addcmul(0.5 * shrink - 0.5, along, shrink) for along in (x, y)))
 
     def crop(self, index: Tensor, matrix: Tensor, size: int) -> Tensor:
         """Crops `(N, 1, size, size)`. `matrix` `(N, 2, 3)` maps the square from -0.5 to 0.5 into image `index`."""
         matrix = matrix.nan_to_num(0.0, 0.0, 0.0)
-        place, shrink = self._level(index, scale_of(matrix.detach()) / size)
-        ticks = (torch.arange(size, device=matrix.device, dtype=matrix.dtype) + 0.5) / size - 0.5
+        level = self.level_for(matrix, size)
+        shrink = (0.5**level)[:, None, None]
+        ticks = torch.arange(1 - size, size, 2, device=matrix.device, dtype=matrix.dtype) / (2 * size)
         across, down, origin = (matrix * shrink)[..., None, None].unbind(2)
-        x, y = (across * ticks + (down * ticks[:, None] + (origin + (0.5 * shrink[:, None] - 0.5)))).unbind(1)
-        return self._read(place, x, y)
+        rows = torch.addcmul(origin + (0.5 * shrink[:, None] - 0.5), down, ticks[:, None])
+        return self._read(index, level, *(rows + across * ticks).unbind(1))
 
-    def shrink(self, index: Tensor, rows: int, columns: int, step: Tensor, level: int | None = None) -> Tensor:
-        """Images `index` `(N,)`, `step` times smaller, as `(N, 1, rows, columns)`.
+    def shrink(self, batch: int, rows: int, columns: int, span: int, per: int, dtype: torch.dtype) -> Iterator[Tensor]:
+        """The images of one of `build`'s batches, with `span` pixels in `per`, in parts `(n, 1, rows, columns)`."""
+        _, count, start, height, width = self.layout[batch]
+        if not isinstance(span, int):  # an exported graph learns the step, and with it the level, as it runs
+            step = self.table.new_ones(count, 1, 1, dtype=dtype) * span / per
+            x, y = (torch.arange(size, device=step.device, dtype=dtype) + 0.5 for size in (columns, rows))
+            yield self.sample(self.numbers()[batch], x * step - 0.5, y[:, None] * step - 0.5, step.flatten())
+            return
+        level = min(max(round(math.log2(span / per)), 0), LEVELS - 1)
+        start, height, width = start + count * _area(height, width, level), height // 2**level, width // 2**level
+        images = self.pixels.narrow(0, start, count * height * width).view(count, 1, height, width)
+        used = [-(-size * span // (per << level)) + (span != per << level) for size in (rows, columns)]
+        for (part,) in in_parts(SCALE_PIXELS // (rows * columns), images):
+            part = _padded(part, *used)[:, :, : used[0], : used[1]].to(dtype) / self.white
+            if span != per << level:
+                part = F.interpolate(part, scale_factor=(per << level) / span, mode="bilinear")[:, :, :rows, :columns]
+            yield part
 
-        Where `step` is known to be `2 ** level`, the pixels need no interpolation.
-        """
-        x, y = (torch.arange(size, device=index.device) for size in (columns, rows))
-        if level is None:
-            return self.sample(index, (x + 0.5) * step - 0.5, (y[:, None] + 0.5) * step - 0.5, step.expand(index.shape))
-        start, width, height = self.table[:, level].index_select(0, index)[..., None, None].unbind(1)
-        at = start + y[:, None].minimum(height - 1) * width + x.minimum(width - 1)
-        return (self.pixels.index_select(0, at.flatten()).to(step.dtype) / self.white).view(-1, 1, rows, columns)
-
-    def _level(self, index: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
-        level = step.clamp(1, 2 ** (LEVELS - 1)).log2().round()
-        place = self.table.flatten(0, 1).index_select(0, index * LEVELS + level.long())
-        return place, (0.5**level)[:, None, None]
-
-    def _read(self, place: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        length = self.pixels.shape[0]
-        whole = torch.int32 if isinstance(length, int) and length < 2**31 else torch.int64
-        start, width, height = place.to(whole)[..., None, None].unbind(1)
+    def _read(self, index: Tensor, level: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        """Bilinear samples at `x` and `y`, in the level's own pixels."""
+        start, width, height = self.table[index, level.long(), :, None, None].unbind(1)
         x, y = x.clamp_min(0).minimum(width - 1.001), y.clamp_min(0).minimum(height - 1.001)
         left, top = x.floor(), y.floor()
-        upper = torch.addcmul(start, top.to(whole), width) + left.to(whole)
-        across, down = x - left, y - top
+        upper = torch.addcmul(start, top.long(), width) + left.long()
+        across, down, following = x - left, y - top, self.pixels[1:]
 
         def row(at: Tensor) -> Tensor:
             flat = at.flatten().to(self.pixels.device)  # a training set may be too large for the device
-            near, far = (pixels.index_select(0, flat).to(x).view(at.shape) for pixels in (self.pixels, self.pixels[1:]))
+            near, far = (pixels.index_select(0, flat).to(x).view(at.shape) for pixels in (self.pixels, following))
             return near.lerp(far, across)
 
-        return (row(upper).lerp(row(upper + width), down) / self.white)[:, None]
+        return row(upper).lerp(row(upper + width), down).mul_(1 / self.white)[:, None]
 
 
 def standardize(crops: Tensor) -> Tensor:

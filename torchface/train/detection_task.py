@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchface.models.detector import TYPICAL, Cells, Detector
+from torchface.models.detector import TYPICAL, Detector
 from torchface.models.glance import Verifier
 from torchface.nn.embedding import fold_norms
 from torchface.nn.mce import MCELoss
@@ -23,7 +23,7 @@ class Targets(NamedTuple):
     """Its weight as a positive. An object's cells add up to 1."""
     negative: Tensor
     boxes: Tensor
-    """As `Cells.boxes`, for the nearest object."""
+    """As from `Detector.regress`, for the nearest object."""
     sure: Tensor
     """Whether that object's roll is labelled."""
 
@@ -84,22 +84,27 @@ class DetectionTask(Task):
         logits, faces = cells.logits.flatten(1), share.sum().clamp_min(1)
         chance = logits.sigmoid()
         focal = 2 * share * (1 - chance) * F.softplus(-logits) + negative * chance.square() * F.softplus(logits)
-        shift, size, turn = torch.where(share[..., None] > 0, cells.boxes.flatten(2).mT - target, 0).split(2, 2)
+        boxes = self.model.regress(cells.features.flatten(2).mT)
+        shift, size, turn = torch.where(share[..., None] > 0, boxes - target, 0).split(2, 2)
         shift = shift.abs().sum(2) / target[..., 2:4].mean(2).exp().clamp_min(0.1)
         loss = (focal + share * (2 * shift + size.abs().sum(2) + 1.5 * _turn_loss(turn, sure))).sum() / faces
         if self.model.verifier is not None:
-            loss = loss + self._verifier_loss(self.model.verifier, views, cells, targets)
+            loss = loss + self._verifier_loss(
+                self.model.verifier, views, cells.logits.detach(), boxes.detach(), targets
+            )
         mistakes = self.mce(cells.distances.flatten(2).mT, (share > 0).long())
         return loss, ((share * mistakes).sum() + (negative * mistakes).topk(3, 1).values.sum() / 3) / faces
 
-    def _verifier_loss(self, verifier: Verifier, views: Views, cells: Cells, targets: Targets) -> Tensor:
+    def _verifier_loss(
+        self, verifier: Verifier, views: Views, logits: Tensor, boxes: Tensor, targets: Targets
+    ) -> Tensor:
         """On the search's own boxes: at random cells of objects, and at the batch's most confident false peaks."""
-        count, logits = len(views.crops), cells.logits.detach()
+        count = len(views.crops)
         peaks = (logits == F.max_pool2d(logits, 3, 1, 1)).flatten(1)
         false = logits.flatten(1).masked_fill(~(peaks & targets.negative), -1e4).flatten().topk(count).indices
         chosen = torch.cat([Random(count, logits.device).pick(targets.share.flatten().cumsum(0)), false])
         face, negative = targets.share.flatten()[chosen] > 0, targets.negative.flatten()[chosen]
-        shift, size, turn = cells.boxes.detach().flatten(2).mT.flatten(0, 1)[chosen].split(2, 1)
+        shift, size, turn = boxes.flatten(0, 1)[chosen].split(2, 1)
         random = Random(len(chosen), logits.device)
         size = (size.mean(1).clamp(-2, 2) + random.normal(0.06)).exp() * TYPICAL
         centre = self.places[chosen % len(self.places)] + shift * TYPICAL + (SIDE - 1) / 2

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from torchface.devices import choose_device
 from torchface.errors import InputError
 from torchface.io.checkpoint import Source, read_checkpoint, write_checkpoint
 from torchface.train.options import LabelledSet, Options
@@ -30,7 +31,7 @@ class Run:
         self.last = self.best.with_name(f"{self.best.stem}.last.safetensors")
         self.state = self.best.with_name(f"{self.best.stem}.resume.safetensors")
         self.rank, self.processes = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-        self.device = _device(options.device)
+        self.device = choose_device(options.device)
         if not sets:
             raise InputError("training needs at least one labelled set")
         if self.best.suffix != ".safetensors":
@@ -76,13 +77,3 @@ class Run:
                 parameter = optimiser.param_groups[0]["params"][int(slot)]
                 optimiser.state[parameter][key] = value.to(parameter.device)
         return Position(**self.saved.description["position"])
-
-
-def _device(name: str | None) -> torch.device:
-    try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-        if device.type == "cuda" and device.index is None:
-            device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-        return torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(f"device {name!r} cannot be used: {error}") from error
