@@ -50,11 +50,18 @@ def test_fine_stripes_do_not_alias():
     assert (crop - 1 / 3).abs().max() < 0.05
 
 
-def test_integers_stay_integers_and_agree_with_floats(device):
-    images = torch.randint(256, (9, 3, 301, 259), dtype=torch.uint8, device=device)
+@pytest.mark.parametrize("shape", [(9, 3, 301, 259), (2, 1, 256, 384), (1, 3, 2, 2), (1, 1, 1, 70), (0, 3, 4, 4)])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_integers_stay_integers_and_agree_with_floats(device, shape, layout):
+    images = torch.randint(256, shape, dtype=torch.uint8, device=device).contiguous(memory_format=layout)
+    images[..., :40, :40] = 255
     whole, floats = Pyramid.build([images]), Pyramid.build([images / 255])
     assert whole.pixels.dtype == torch.int16
     torch.testing.assert_close(whole.pixels / whole.white, floats.pixels / floats.white, atol=1e-3, rtol=0)
+
+
+def test_a_thin_image_costs_what_its_pixels_do():
+    assert len(Pyramid.build([torch.zeros(1, 1, 1, 10**6, dtype=torch.uint8)]).pixels) < 4 * 10**6
 
 
 def test_gradcheck():

@@ -19,11 +19,13 @@ from torchface.train import (
     LabelledSet,
     LandmarkerSettings,
     Options,
+    Part,
     distil,
     draw_prototypes,
     fit_glvq,
     train_detector,
     train_landmarker,
+    train_refiner,
 )
 from torchface.train.frames import learn_shape, mirror_partners
 from torchface.train.landmark_task import LandmarkTask

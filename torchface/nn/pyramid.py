@@ -9,13 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torchface.errors import on_host
 from torchface.nn.affine import scale_of
 from torchface.nn.parts import cat, in_parts, join
 from torchface.nn.precision import widen
 
 LEVELS = 8
-LEAST_SIDE = 1 << LEVELS
-"""A smaller image has its edge repeated, so that every level has at least 2×2 pixels."""
 SCALE_PIXELS = 1_000_000
 """On the host, `shrink` gives about this many at a time."""
 _WHITE = 255 * 32  # of a uint8 image's int16 levels: the sum of four pixels still fits
@@ -32,6 +31,10 @@ def _luma(images: Tensor) -> Tensor:
 
 def _halve(grey: Tensor) -> Tensor:
     rows = grey[:, :, :-1:2] + grey[:, :, 1::2]
+    if on_host(rows) and rows.dtype == torch.int16 and rows.shape[3] % 2 == 0:
+        # Two neighbours are one int32, and this product has their sum in its upper half. Strided sums are far slower.
+        pairs = rows.flatten().view(torch.int32).view(*rows.shape[:3], rows.shape[3] // 2)
+        return pairs.mul_(0x10001).bitwise_right_shift_(18).short()
     total = rows[..., :-1:2] + rows[..., 1::2]
     return total.mul_(0.25) if total.is_floating_point() else total.bitwise_right_shift_(2)
 
@@ -44,9 +47,13 @@ def _padded(grey: Tensor, height: int, width: int) -> Tensor:
     return F.pad(grey, (0, right, 0, below), mode="replicate")  # type: ignore[arg-type]
 
 
+def _side(side: int, level: int) -> int:
+    return torch.sym_max(side // 2**level, 2)  # type: ignore[return-value]
+
+
 def _area(height: int, width: int, levels: int) -> int:
     """The pixels in an image's first levels."""
-    return sum((height // 2**level) * (width // 2**level) for level in range(levels))
+    return sum(_side(height, level) * _side(width, level) for level in range(levels))
 
 
 def _level(step: Tensor) -> Tensor:
@@ -56,12 +63,12 @@ def _level(step: Tensor) -> Tensor:
 def _levels(images: Tensor) -> Iterator[Tensor]:
     """Every level of every image, in order. The first, which is the largest, may come in several parts."""
     halves = []
-    for (part,) in in_parts(700_000 // (images.shape[2] * images.shape[3]), images):
-        yield (grey := _padded(_luma(part), LEAST_SIDE, LEAST_SIDE))
+    for (part,) in in_parts(400_000 // (images.shape[2] * images.shape[3]), images):
+        yield (grey := _padded(_luma(part), 2, 2))
         halves.append(_halve(grey))
-    yield (grey := cat(halves))
+    yield (grey := _padded(cat(halves), 2, 2))
     for _ in range(LEVELS - 2):
-        yield (grey := _halve(grey))
+        yield (grey := _padded(_halve(grey), 2, 2))
 
 
 class Croppable(Protocol):
@@ -96,9 +103,9 @@ class Pyramid:
         """From batches `(B, 1 or 3, H, W)`, all uint8 or all float in 0..1. Images are numbered through the batches."""
         tables, layout, first, start = [], [], 0, 0
         for images in batches:
-            count, (height, width) = images.shape[0], (torch.sym_max(size, LEAST_SIDE) for size in images.shape[2:])
+            count, _, height, width = images.shape
             steps = 2 ** torch.arange(LEVELS, device=images.device)
-            widths, heights = torch.full_like(steps, width) // steps, torch.full_like(steps, height) // steps
+            widths, heights = ((torch.full_like(steps, side) // steps).clamp_min(2) for side in (width, height))
             areas, numbers = widths * heights, torch.arange(count, device=images.device)[:, None]
             starts = start + count * (areas.cumsum(0) - areas) + numbers * areas
             tables.append(torch.stack(torch.broadcast_tensors(starts, widths, heights), 2))
@@ -124,7 +131,8 @@ class Pyramid:
         """
         level = _level(step)
         shrink = (0.5**level)[:, None, None]
-        return self._read(index, level, *(torch.addcmul(0.5 * shrink - 0.5, along, shrink) for along in (x, y)))
+        places = torch.stack(torch.broadcast_tensors(x, y, shrink)[:2], 1)
+        return self._read(index, level, torch.addcmul(0.5 * shrink[:, None] - 0.5, places, shrink[:, None]))
 
     def crop(self, index: Tensor, matrix: Tensor, size: int) -> Tensor:
         """Crops `(N, 1, size, size)`. `matrix` `(N, 2, 3)` maps the square from -0.5 to 0.5 into image `index`."""
@@ -134,7 +142,7 @@ class Pyramid:
         ticks = torch.arange(1 - size, size, 2, device=matrix.device, dtype=matrix.dtype) / (2 * size)
         across, down, origin = (matrix * shrink)[..., None, None].unbind(2)
         rows = torch.addcmul(origin + (0.5 * shrink[:, None] - 0.5), down, ticks[:, None])
-        return self._read(index, level, *(rows + across * ticks).unbind(1))
+        return self._read(index, level, rows + across * ticks)
 
     def shrink(self, batch: int, rows: int, columns: int, span: int, per: int, dtype: torch.dtype) -> Iterator[Tensor]:
         """The images of one of `build`'s batches, with `span` pixels in `per`, in parts `(n, 1, rows, columns)`."""
@@ -145,29 +153,29 @@ class Pyramid:
             yield self.sample(self.numbers()[batch], x * step - 0.5, y[:, None] * step - 0.5, step.flatten())
             return
         level = min(max(round(math.log2(span / per)), 0), LEVELS - 1)
-        start, height, width = start + count * _area(height, width, level), height // 2**level, width // 2**level
+        start, height, width = start + count * _area(height, width, level), _side(height, level), _side(width, level)
         images = self.pixels.narrow(0, start, count * height * width).view(count, 1, height, width)
         used = [-(-size * span // (per << level)) + (span != per << level) for size in (rows, columns)]
         for (part,) in in_parts(SCALE_PIXELS // (rows * columns), images):
-            part = _padded(part, *used)[:, :, : used[0], : used[1]].to(dtype) / self.white
+            part = _padded(part, *used)[:, :, : used[0], : used[1]].to(dtype, copy=True).mul_(1 / self.white)
             if span != per << level:
                 part = F.interpolate(part, scale_factor=(per << level) / span, mode="bilinear")[:, :, :rows, :columns]
             yield part
 
-    def _read(self, index: Tensor, level: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        """Bilinear samples at `x` and `y`, in the level's own pixels."""
-        start, width, height = self.table[index, level.long(), :, None, None].unbind(1)
-        x, y = x.clamp_min(0).minimum(width - 1.001), y.clamp_min(0).minimum(height - 1.001)
-        left, top = x.floor(), y.floor()
-        upper = torch.addcmul(start, top.long(), width) + left.long()
-        across, down, following = x - left, y - top, self.pixels[1:]
+    def _read(self, index: Tensor, level: Tensor, places: Tensor) -> Tensor:
+        """Bilinear samples at `places` `(N, 2, H, W)`, in the level's own pixels. They are overwritten."""
+        entry, following = self.table[index, level.long(), :, None, None], self.pixels[1:]
+        start, width = entry[:, :1], entry[:, 1:2]
+        left, top = places.clamp_min_(0).clamp_max_(entry[:, 1:].to(places) - 1.001).int().split(1, 1)
+        upper = torch.addcmul(left, top, width.int()).long().add_(start)
+        across, down = places.frac_().split(1, 1)
 
         def row(at: Tensor) -> Tensor:
             flat = at.flatten().to(self.pixels.device)  # a training set may be too large for the device
-            near, far = (pixels.index_select(0, flat).to(x).view(at.shape) for pixels in (self.pixels, following))
-            return near.lerp(far, across)
+            near, far = (each.index_select(0, flat).to(places).view(at.shape) for each in (self.pixels, following))
+            return near.lerp_(far, across)
 
-        return row(upper).lerp(row(upper + width), down).mul_(1 / self.white)[:, None]
+        return row(upper).lerp_(row(upper + width), down).mul_(1 / self.white)
 
 
 def standardize(crops: Tensor) -> Tensor:

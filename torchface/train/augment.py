@@ -64,10 +64,10 @@ def read(pyramid: Pyramid, index: Tensor, view: Tensor, x: Tensor, y: Tensor, pi
     return pyramid.sample(index, *apply(view, x, y), scale_of(view) * pixel * softness)
 
 
-def clutter(pyramid: Pyramid, index: Tensor, frames: Tensor, size: int) -> Tensor:
-    """Real texture to cover things with: close looks at random places near `frames`, at any angle."""
+def clutter(pyramid: Pyramid, index: Tensor, frames: Tensor, size: int, widest: float = 1.2) -> Tensor:
+    """Real texture to cover things with: random places near `frames`, at any angle, up to `widest` frames wide."""
     random = Random(len(index), index.device)
-    away = similarity(random.log_uniform(0.25, 1.2), random.uniform(0, 360), random.uniform(-0.8, 0.8, 2))
+    away = similarity(random.log_uniform(0.25, widest), random.uniform(0, 360), random.uniform(-0.8, 0.8, 2))
     texture = pyramid.crop(index, compose(frames, away), size)
     return texture.lerp(random.uniform(0, 1, 1, 1, 1), random.uniform(-1.5, 1, 1, 1, 1).clamp_min(0))
 

@@ -8,7 +8,7 @@ from torchface.io.checkpoint import Source
 from torchface.models.landmarker import Landmarker
 from torchface.nn.pyramid import standardize
 from torchface.train.augment import Random, apply, similarity, ticks
-from torchface.train.faces import Objects, Views
+from torchface.train.faces import SPARE, Objects, Views
 from torchface.train.landmark_task import AFTER_FRAMER, LandmarkTask
 from torchface.train.loop import fit
 from torchface.train.options import Data, Options, describe, labelled_sets
@@ -19,20 +19,23 @@ from torchface.train.run import Run
 def distil(
     labels: Data, output: Source, options: Options | None = None, *, student: Source, teacher: Source
 ) -> Landmarker:
-    """Let `student`'s maps go on learning, from the answers of a better model. The rest is as in `train_landmarker`."""
+    """Let `student` go on learning, from the answers of a better model. The rest is as in `train_landmarker`."""
     options, sets = options or Options(), labelled_sets(labels)
     run = Run(output, sets, options, (str(student), str(teacher)))
     model, better = Landmarker.pretrained(student), Landmarker.pretrained(teacher, detector=None).to(run.device)
     if (model.names, model.settings.margin) != (better.names, better.settings.margin):
         raise InputError(f"{teacher}: a teacher needs the student's points and margin")
     model.detector, model.info = None, describe(sets, model.info)
-    model.finder.requires_grad_()
+    for network in filter(None, (model.finder, model.framer)):
+        network.requires_grad_()
     fit(Distillation(model, *objects_for(model, sets, run, 2 * better.settings.crop), better), run)
     return Landmarker.pretrained(run.best)
 
 
 class Distillation(LandmarkTask):
     """A small network learns a few thousand faces by heart. It cannot do that with their millions of blends."""
+
+    steadiness = 20.0
 
     def __init__(
         self, model: Landmarker, training: Objects, validation: Objects, frame_scale: float, teacher: Landmarker
@@ -44,9 +47,12 @@ class Distillation(LandmarkTask):
 
     @torch.no_grad()
     def lesson(self, count: int) -> Views:
-        settings, objects = self.model.settings, self.objects
-        views = objects.views(count, objects.frames, AFTER_FRAMER, self.crop, settings.margin)
-        random, line = Random(count, views.crops.device), ticks(self.crop, views.crops.device)
+        settings, objects, count = self.model.settings, self.objects, max((count + 1) // 2, 2)
+        wider = 1 + SPARE / settings.crop
+        border = round(self.crop * (wider - 1) / 2)
+        size = self.crop + 2 * border
+        views = objects.views(count, objects.frames, AFTER_FRAMER, size, settings.margin * size / self.crop)
+        random, line = Random(count, views.crops.device), ticks(size, views.crops.device)
         alike = torch.cdist(views.points.flatten(1), views.points.flatten(1)).topk(2, largest=False).indices[:, 1]
         spread, mean = torch.std_mean(views.crops, (2, 3), keepdim=True)
         other = standardize(views.crops[alike]) * spread + mean
@@ -56,7 +62,13 @@ class Distillation(LandmarkTask):
         share = apply(seam, line, line[:, None])[0].sigmoid()[:, None] * random.chance(0.7, 1, 1, 1)
         crops = views.crops.lerp(other, share).clamp(0, 1)
         with self.autocast():
-            points, confidence = (part[:, :, 0] for part in self.candidates(self.answer(crops)))
-        small = F.interpolate(crops, settings.crop, mode="bilinear")
+            points, confidence = (
+                part[:, :, 0]
+                for part in self.candidates(self.answer(crops[..., border : size - border, border : size - border]))
+            )
+        line = ticks(settings.crop + SPARE, line.device) * (2 * wider * self.crop / size)
+        grid = torch.stack(torch.meshgrid(line, line, indexing="xy"), 2).expand(count, -1, -1, -1)
+        small = F.grid_sample(crops, grid, padding_mode="border", align_corners=False)
         unseen = views.covered | (confidence < 0.3)
-        return objects.spoil(Views(small, points, torch.ones_like(unseen), unseen), settings.margin, 0.35)
+        views = objects.spoil(Views(small, points, torch.ones_like(unseen), unseen), settings.margin * wider, 0.45)
+        return views.twice(settings.crop, settings.margin)

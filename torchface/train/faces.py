@@ -17,8 +17,6 @@ class Jitter(NamedTuple):
     shift: float
     log_size: float
     degrees: float
-    any_roll: float = 0.0
-    """The share of views at any roll."""
 
 
 class Views(NamedTuple):
@@ -30,6 +28,29 @@ class Views(NamedTuple):
     """(N, K): labelled, as against filled in by the shape model."""
     covered: Tensor
     """(N, K): under a pasted patch or outside the photo."""
+
+    def twice(self, size: int, margin: float) -> "Views":
+        """Two windows of each crop, `size` pixels and `margin` frames wide, each with its own place and noise.
+
+        The second half of the result shows what the first does, so that a network can be asked to answer alike.
+        """
+        crops, points, known, covered = (torch.cat([part, part]) for part in self)
+        random, spare = Random(len(crops), crops.device), crops.shape[-1] - size
+        corner = random.uniform(0, spare + 1, 2).long().clamp_max(spare)
+        x, y = (corner[..., None] + torch.arange(size, device=random.device)).unbind(1)
+        at = (y[:, :, None] * crops.shape[-1] + x[:, None]).flatten(1)
+        crops = crops.flatten(1).gather(1, at).view(-1, 1, size, size)
+        crops = torch.addcmul(crops, random.log_uniform(0.002, 0.012, 1, 1, 1), torch.randn_like(crops))
+        return Views(crops, points - ((corner - spare / 2) * (margin / size))[:, None], known, covered)
+
+
+SPARE = 4
+"""The pixels by which a view for `Views.twice` is larger than its windows."""
+
+
+def unsteadiness(misses: Tensor, softness: float) -> Tensor:
+    """`(2 N, K)`: how far apart the misses `(2 N, K, 2)` on `Views.twice` are."""
+    return ((misses - misses.roll(len(misses) // 2, 0)).square().sum(2) + softness**2).sqrt()
 
 
 @dataclass(frozen=True)
@@ -74,9 +95,7 @@ class Objects:
             known = torch.where(mirrored[:, None], known[:, self.mirror], known)
         outside = ((points < -0.5) | (points > self.sizes[rows, None] - 0.5)).any(2)
         spread = 1 + random.chance(1 / 6).float()
-        degrees = torch.where(
-            random.chance(jitter.any_roll), random.uniform(0, 360), random.normal(jitter.degrees) * spread
-        )
+        degrees = random.normal(jitter.degrees) * spread
         miss = similarity(
             (random.normal(jitter.log_size) * spread).exp(), degrees, random.normal(jitter.shift, 2) * spread[:, None]
         )
@@ -95,9 +114,9 @@ class Objects:
         crops, points, known, unseen = views
         random, size = Random(len(crops), crops.device), crops.shape[-1]
         others, line = random.pick(self.weights.cumsum(0)), ticks(size, random.device) * margin
-        centres = _some(points, known, 1)[:, 0] + random.normal(0.08 * closeness, 2)
-        patch = Patch.draw(centres + 99 * random.chance(1 - covered, 1), closeness * random.log_uniform(0.06, 0.36, 2))
-        texture = clutter(self.pyramid, self.index[others], self.box_frames[others], size)
+        centres = _some(points, known, 1)[:, 0] + random.normal(0.07 * closeness, 2)
+        patch = Patch.draw(centres + 99 * random.chance(1 - covered, 1), closeness * random.log_uniform(0.07, 0.36, 2))
+        texture = clutter(self.pyramid, self.index[others], self.box_frames[others], size, widest=4.0)
         # A hand is as light as the face that it covers.
         middle = crops[..., size // 4 : -size // 4, size // 4 : -size // 4].mean((2, 3), keepdim=True)
         alike = middle * (1 + random.uniform(0.03, 0.25, 1, 1, 1) * standardize(texture))

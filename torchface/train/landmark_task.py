@@ -11,17 +11,20 @@ from torchface.nn.embedding import fold_norms
 from torchface.nn.mce import MCELoss
 from torchface.points import EYE_CORNERS, indices
 from torchface.train.augment import Random, apply, similarity
-from torchface.train.faces import Jitter, Objects, Views
+from torchface.train.faces import Jitter, Objects, Views, unsteadiness
 from torchface.train.frames import point_frames
 from torchface.train.loop import Task
 
 AFTER_FRAMER = Jitter(shift=0.028, log_size=0.045, degrees=5.5)
 BOX_ALONE = Jitter(shift=0.04, log_size=0.075, degrees=7)
-ANY_BOX = Jitter(shift=0.11, log_size=0.17, degrees=20, any_roll=0.08)
+ANY_BOX = Jitter(shift=0.11, log_size=0.17, degrees=20)
 
 
 class LandmarkTask(Task):
     """Train the parameters of `model` that require gradients. `frame_scale` is that of `point_frames`."""
+
+    steadiness = 0.0
+    """The weight of answering alike on the two halves of a lesson that comes from `Views.twice`."""
 
     def __init__(self, model: Landmarker, training: Objects, validation: Objects, frame_scale: float) -> None:
         super().__init__()
@@ -101,7 +104,10 @@ class LandmarkTask(Task):
         each_cell = (misses.flatten(2) * shares).sum(2)
         right = ~views.covered & (error[:, 1] < self.near)
         doubt = F.binary_cross_entropy_with_logits(logit[:, 1], right.float(), reduction="none")
-        placing = (40 * error[:, 0] + 10 * each_cell + 0.5 * entropy) * (1 - 0.5 * views.covered)
+        placing = 40 * error[:, 0] + 10 * each_cell + 0.5 * entropy
+        if self.steadiness:
+            placing = placing + self.steadiness * unsteadiness(points[:, 0] - views.points, 0.001)
+        placing = placing * (1 - 0.5 * views.covered)
         return (weights * (placing + (0.7 * doubt + 0.1 * mistakes if self.learned else 10 * mistakes))).sum()
 
     def _mistakes(self, maps: Maps, across: Tensor, down: Tensor, cell: Tensor, covered: Tensor) -> Tensor:

@@ -14,14 +14,14 @@ from torchface.models.settings import FACE_PARTS, Part
 from torchface.nn.affine import zoom
 from torchface.nn.embedding import add_norms, fold_norms
 from torchface.nn.pyramid import Pyramid
-from torchface.train.faces import Jitter, Objects
+from torchface.train.faces import SPARE, Jitter, Objects, unsteadiness
 from torchface.train.landmark_task import AFTER_FRAMER, LandmarkTask
 from torchface.train.loop import fit, seeded
 from torchface.train.options import Data, Options, describe, labelled_sets
 from torchface.train.placing import objects_for
 from torchface.train.run import Run
 
-AFTER_MAPS = Jitter(shift=0.05, log_size=0.06, degrees=5)
+AFTER_MAPS = Jitter(shift=0.04, log_size=0.06, degrees=5)
 NEAR = 0.12
 """A patch is right about a point within this share of its side."""
 
@@ -59,13 +59,16 @@ class Refinement(LandmarkTask):
 
     def forward(self, count: int) -> Tensor:
         patches = self.patches
-        views = patches.spoil(patches.views(count, patches.frames, AFTER_MAPS, Refiner.crop, 1.0), 1.0, 0.25, 3.0)
+        size, wider = Refiner.crop + SPARE, 1 + SPARE / Refiner.crop
+        views = patches.views((count + 1) // 2, patches.frames, AFTER_MAPS, size, wider)
+        views = patches.spoil(views, wider, 0.3, 3.0).twice(Refiner.crop, 1.0)
         with self.autocast():
             values = self.read(views.crops)
-        error = ((values[..., :2] - views.points).square().sum(2) + 1e-5).sqrt()
+        misses = values[..., :2] - views.points
+        error = (misses.square().sum(2) + 1e-5).sqrt()
         right = ~views.covered & (error < NEAR)
         doubt = F.binary_cross_entropy_with_logits(values[..., 2], right.float(), reduction="none")
-        losses = 20 * error * (1 - 0.75 * views.covered) + 0.6 * doubt
+        losses = (20 * error + 10 * unsteadiness(misses, 0.003)) * (1 - 0.75 * views.covered) + 0.8 * doubt
         return ((losses * views.known).sum(1) / views.known.sum(1)).mean()
 
     def calibrated(self) -> Landmarker:
