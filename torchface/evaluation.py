@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from torchface import metrics
+from torchface.batching import bounded
 from torchface.errors import InputError
 from torchface.io.checkpoint import Source
 from torchface.io.images import read_image
-from torchface.io.labels import Labels, Photo, read_boxes, read_labels
+from torchface.io.labels import Labels, Photo, box_arguments, read_boxes, read_labels
 from torchface.scoring import Matches, box_measures, labelled_rows, match_faces
 
 AP_THRESHOLD = 0.02
@@ -60,28 +61,12 @@ def _plain(values: Tensor) -> list[float | None]:
     return [value if finite else None for value, finite in zip(values.tolist(), values.isfinite(), strict=True)]
 
 
-def _batches(images: Iterable[Tensor]) -> Iterator[list[Tensor]]:
-    batch: list[Tensor] = []
-    for image in images:
-        batch.append(image)
-        if len(batch) == _BATCH_PHOTOS or sum(each[0].numel() for each in batch) >= _BATCH_PIXELS:
-            yield batch
-            batch = []
-    if batch:
-        yield batch
-
-
 def predict(model: nn.Module, images: Iterable[Tensor], given: Sequence[Photo] | None = None) -> Iterator[Any]:
     """The model's result for each of a stream of images, on the CPU. `given` has each image's boxes and their roll."""
     device = next(chain(model.parameters(), model.buffers()), torch.empty(0)).device
     done = 0
-    for batch in _batches(images):
-        options: dict[str, Any] = {}
-        if given is not None:
-            photos = given[done : done + len(batch)]
-            rolls = [torch.zeros(len(photo.boxes)) if photo.roll is None else photo.roll for photo in photos]
-            options["boxes"] = [photo.boxes[~photo.ignore] for photo in photos]
-            options["roll"] = torch.cat([roll[~photo.ignore] for roll, photo in zip(rolls, photos, strict=True)])
+    for batch in bounded(images, lambda image: image[0].numel(), _BATCH_PHOTOS, _BATCH_PIXELS):
+        options = {} if given is None else box_arguments(given[done : done + len(batch)], device)
         with torch.no_grad():
             found = model([image.to(device) for image in batch], **options).to("cpu")
         yield from (found[found.image_index == number] for number in range(len(batch)))

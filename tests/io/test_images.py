@@ -117,11 +117,12 @@ def test_postscript_is_never_run(tmp_path, photo):
 
 
 @pytest.mark.parametrize("pillow_limit", [Image.MAX_IMAGE_PIXELS, None])
-def test_too_many_pixels_are_refused_from_the_header(tmp_path, monkeypatch, pillow_limit):
+@pytest.mark.parametrize("size", [(16000, 16000), (50_000_000, 1)])
+def test_too_many_pixels_are_refused_from_the_header(tmp_path, monkeypatch, pillow_limit, size):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", pillow_limit)
     Image.new("L", (1, 1)).save(tmp_path / "a.png")
     content = bytearray((tmp_path / "a.png").read_bytes())
-    content[16:24] = struct.pack(">II", 16000, 16000)
+    content[16:24] = struct.pack(">II", *size)
     content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
     (tmp_path / "a.png").write_bytes(content)
     start = time.process_time()

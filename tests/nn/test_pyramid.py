@@ -60,10 +60,6 @@ def test_integers_stay_integers_and_agree_with_floats(device, shape, layout):
     torch.testing.assert_close(whole.pixels / whole.white, floats.pixels / floats.white, atol=1e-3, rtol=0)
 
 
-def test_a_thin_image_costs_what_its_pixels_do():
-    assert len(Pyramid.build([torch.zeros(1, 1, 1, 10**6, dtype=torch.uint8)]).pixels) < 4 * 10**6
-
-
 def test_gradcheck():
     image = torch.rand(1, 3, 6, 7, dtype=torch.float64, requires_grad=True)
     matrix = frame(5.1, 3.07, 2.61, 0.4).double().requires_grad_()

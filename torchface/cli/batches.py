@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from torchface.batching import bounded
 from torchface.errors import InputError
 from torchface.io.images import decode_image, open_image
 from torchface.io.walk import Source
@@ -25,20 +26,11 @@ def batches(sources: Iterable[Source], device: torch.device, *, grey: bool = Tru
     A batch is bounded in photos and in pixels, except that one photo always fits.
     """
     most, budget = (256, 2**26) if device.type == "cuda" else (32, 2**24)
-    batch: list[Decoded] = []
-    pixels = 0
-    for source, image in _decoded(sources, device, grey, budget):
-        size = image.shape[1] * image.shape[2] if isinstance(image, Tensor) else 0
-        if batch and pixels + size > budget:
-            yield batch
-            batch, pixels = [], 0
-        batch.append((source, image.to(device, non_blocking=image.is_pinned()) if isinstance(image, Tensor) else image))
-        pixels += size
-        if len(batch) == most or pixels >= budget:
-            yield batch
-            batch, pixels = [], 0
-    if batch:
-        yield batch
+    return bounded(_decoded(sources, device, grey, budget), _pixels, most, budget)
+
+
+def _pixels(photo: Decoded) -> int:
+    return photo[1][0].numel() if isinstance(photo[1], Tensor) else 0
 
 
 def _decoded(sources: Iterable[Source], device: torch.device, grey: bool, budget: int) -> Iterator[Decoded]:
@@ -51,8 +43,8 @@ def _decoded(sources: Iterable[Source], device: torch.device, grey: bool, budget
             return source, InputError(str(error))  # Without the traceback, which holds the pixels.
         if device.type == "cuda":
             with torch.cuda.device(device):
-                image = image.pin_memory()
-        return source, image
+                image = image.pin_memory().to(device, non_blocking=True)
+        return source, image.to(device)
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     waiting: deque[tuple[Future[Decoded], int]] = deque()

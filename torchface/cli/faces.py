@@ -15,7 +15,7 @@ from tqdm import tqdm
 from torchface.cli import printable
 from torchface.cli.batches import Decoded, batches
 from torchface.errors import InputError
-from torchface.io.labels import Photo
+from torchface.io.labels import Photo, box_arguments
 from torchface.io.walk import Source
 from torchface.models.results import Faces
 
@@ -81,16 +81,10 @@ def _run(
     if not images:
         return
     with torch.no_grad(), torch.cuda.device(device if device.type == "cuda" else -1):
-        faces = (model(images) if boxes is None else _with_boxes(model, images, given, device)).to("cpu")
+        faces = model(images, **({} if boxes is None else box_arguments(given, device))).to("cpu")
     counts = torch.bincount(faces.image_index, minlength=len(images)).tolist()
     faces.image_index.zero_()
     start = 0
     for source, image, count in zip(sources, images, counts, strict=True):
         yield Found(source, image, faces[start : start + count])
         start += count
-
-
-def _with_boxes(model: Callable[..., Faces], images: list[Tensor], photos: list[Photo], device: torch.device) -> Faces:
-    boxes = [photo.boxes[~photo.ignore].to(device) for photo in photos]
-    roll = [(torch.zeros(len(photo.boxes)) if photo.roll is None else photo.roll)[~photo.ignore] for photo in photos]
-    return model(images, boxes, roll=torch.cat(roll).to(device))

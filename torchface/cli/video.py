@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from torchface.batching import bounded
 from torchface.cli import options, printable
 from torchface.draw import draw_faces
 from torchface.errors import InputError
@@ -26,25 +27,18 @@ _BATCH_PIXELS = 1 << 25
 _PATH = click.Path(dir_okay=False, path_type=Path)
 
 
-def _batches(reader: VideoReader, errors: list[InputError]) -> Iterator[list[Frame]]:
+def _frames(reader: VideoReader, errors: list[InputError]) -> Iterator[Frame]:
     """The frames up to any damage, which is added to `errors`."""
-    batch: list[Frame] = []
     try:
-        for frame in reader:
-            batch.append(frame)
-            if len(batch) == _BATCH_FRAMES or len(batch) * frame.image[0].numel() >= _BATCH_PIXELS:
-                yield batch
-                batch = []
+        yield from reader
     except InputError as error:
         errors.append(error)
-    if batch:
-        yield batch
 
 
 def _tracked(
-    batches: Iterator[list[Frame]], tracker: Tracker, boxes: Tensor | None, device: torch.device
+    frames: Iterator[Frame], tracker: Tracker, boxes: Tensor | None, device: torch.device
 ) -> Iterator[tuple[Frame, Tracks]]:
-    for batch in batches:
+    for batch in bounded(frames, lambda frame: frame.image[0].numel(), _BATCH_FRAMES, _BATCH_PIXELS):
         tracks, boxes = tracker([frame.image.to(device) for frame in batch], boxes).to("cpu"), None
         yield from ((frame, tracks[tracks.image_index == number]) for number, frame in enumerate(batch))
 
@@ -101,7 +95,7 @@ def video(
         partial = stack.enter_context(atomic_path(output)) if output else None
         lines = stack.enter_context(partial.open("w", encoding="utf-8")) if partial else None
         write = stack.enter_context(write_video(draw, reader.rate)) if draw else None
-        results = _tracked(_batches(reader, errors), tracker, first, device)
+        results = _tracked(_frames(reader, errors), tracker, first, device)
         bar = stack.enter_context(tqdm(results, total=reader.count, unit=" frames", leave=False, disable=None))
         for number, (frame, tracks) in enumerate(bar):
             identities = tracks.track_id.tolist()

@@ -16,6 +16,7 @@ from torchface.errors import InputError, check_shape
 from torchface.io.atomic import atomic_path
 
 MAX_PIXELS = 250_000_000
+MAX_SIDE = 200_000
 HEIC_SUFFIXES = (".heic", ".heif", ".hif")
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif"),
@@ -47,6 +48,9 @@ def open_image(path: str | os.PathLike[str]) -> Image.Image:
         if image.width * image.height > MAX_PIXELS:
             image.close()
             raise InputError(f"{image.width}×{image.height} is over the limit of {MAX_PIXELS:,} pixels")
+        if max(image.size) > MAX_SIDE:
+            image.close()
+            raise InputError(f"{image.width}×{image.height} is over the limit of {MAX_SIDE:,} pixels on a side")
         return image
 
 

@@ -3,14 +3,15 @@
 A candidate is a row of 7: logit, centre x and y, width and height, and the cosine and sine of the roll.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from torchface.errors import on_host
+from torchface.nn.parts import least, most
 
 SMALLEST = 20
 """The network reads faces from this many pixels wide to four times that, with a margin at both ends."""
@@ -22,10 +23,6 @@ FAINTEST = -4.0
 """A peak with a lower logit is no candidate."""
 EMPTY = -1e4
 """The logit of a row that holds no candidate."""
-
-# Unlike `min` and `max`, these do not fix the sizes of an exported graph.
-_least: Callable[[Any, Any], Any] = torch.sym_min
-_most: Callable[[Any, Any], Any] = torch.sym_max
 
 
 class Scale(NamedTuple):
@@ -43,7 +40,7 @@ class Scale(NamedTuple):
     @property
     def candidates(self) -> int:
         """How many peaks to keep: about as many as the smallest faces could fill."""
-        return _least(self.rows * self.columns // 768 + 3, MAX_FACES)
+        return least(self.rows * self.columns // 768 + 3, MAX_FACES)
 
 
 def scales(size: Sequence[int], min_face: float | None) -> Iterator[Scale]:
@@ -54,16 +51,16 @@ def scales(size: Sequence[int], min_face: float | None) -> Iterator[Scale]:
     """
     height, width = size
     if min_face is None:  # max(20, long side / 100)
-        span, per, count = _most(_most(height, width), 100 * SMALLEST), 100 * SMALLEST, 4
+        span, per, count = most(most(height, width), 100 * SMALLEST), 100 * SMALLEST, 4
     else:
         span, per = round(min_face * 16), 16 * SMALLEST
         count = 1 + sum(min_face * 4**level < 16_000 for level in range(1, 7))
     for level in range(count):
         rows, columns = height * per // (span * 4**level), width * per // (span * 4**level)
-        room = _least(rows, columns) - LEAST_SIDE if level else 0
+        room = least(rows, columns) - LEAST_SIDE if level else 0
         if isinstance(room, int) and room < 0:
             return
-        rows, columns = ((_most(side, 1) + GRID - 1) // GRID * GRID for side in (rows, columns))
+        rows, columns = ((most(side, 1) + GRID - 1) // GRID * GRID for side in (rows, columns))
         yield Scale(rows, columns, span * 4**level, per, room)
 
 

@@ -39,7 +39,8 @@ class Refiner(Glance):
             part.points and len(part.twins) in (0, len(part.points)) and part.side > 0 for part in parts
         ):
             raise InputError("each part needs a positive side, points of its own, and a twin for all of them or none")
-        members, sides, sources, first = [], [], torch.zeros(len(names), dtype=torch.long), 0
+        sides: list[list[float]] = []
+        members, sources, first = [], torch.zeros(len(names), dtype=torch.long), 0
         for part in parts:
             for group, width in ((part.points, part.side), (part.twins, -part.side))[: 1 + bool(part.twins)]:
                 rows = torch.tensor(indices(names, group))

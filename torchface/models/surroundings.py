@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchface.errors import on_host
 from torchface.models.inputs import stacked
-from torchface.nn.pyramid import Croppable, Pyramid
+from torchface.nn.pyramid import LEAST_SIDE, Croppable, Pyramid
 
 
 def croppable(batches: Sequence[Tensor]) -> Croppable:
@@ -47,7 +47,7 @@ class Surroundings:
             if grid <= self.grid and holds.any(1).all():
                 return holds.max(1).indices
             # Windows of one size make one batch. One that is pushed in from the far edge must stay on the grid.
-            sides = ((high - low).amax(0) + grid).minimum(limits)
+            sides = ((high - low).amax(0) + grid).clamp_min(LEAST_SIDE).minimum(limits)
             sides += (limits - sides) % grid
             if sides.prod(1).sum() < 0.7 * self.sizes.prod(1).sum():
                 low = (((low + high - sides) // 2 + grid // 2) // grid * grid).clamp_min(0).minimum(limits - sides)

@@ -1,12 +1,17 @@
 """Work on the host a few rows at a time, so that temporaries stay in the cache."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchface.errors import on_host
+
+# Unlike `min` and `max`, these do not fix the sizes of an exported graph.
+least: Callable[[Any, Any], Any] = torch.sym_min
+most: Callable[[Any, Any], Any] = torch.sym_max
 
 
 def in_parts(size: int, *tensors: Tensor) -> Iterable[Sequence[Tensor]]:

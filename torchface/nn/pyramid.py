@@ -11,10 +11,12 @@ from torch import Tensor
 
 from torchface.errors import on_host
 from torchface.nn.affine import scale_of
-from torchface.nn.parts import cat, in_parts, join
+from torchface.nn.parts import cat, in_parts, join, most
 from torchface.nn.precision import widen
 
 LEVELS = 8
+LEAST_SIDE = 1 << LEVELS
+"""A smaller image has its edge repeated, so that every level has at least 2×2 pixels."""
 SCALE_PIXELS = 1_000_000
 """On the host, `shrink` gives about this many at a time."""
 _WHITE = 255 * 32  # of a uint8 image's int16 levels: the sum of four pixels still fits
@@ -41,19 +43,20 @@ def _halve(grey: Tensor) -> Tensor:
 
 def _padded(grey: Tensor, height: int, width: int) -> Tensor:
     """With the edge repeated until it has at least this size."""
-    below, right = torch.sym_max(height - grey.shape[-2], 0), torch.sym_max(width - grey.shape[-1], 0)
+    below, right = most(height - grey.shape[-2], 0), most(width - grey.shape[-1], 0)
     if isinstance(below, int) and isinstance(right, int) and below == right == 0:
         return grey
-    return F.pad(grey, (0, right, 0, below), mode="replicate")  # type: ignore[arg-type]
+    return F.pad(grey, (0, right, 0, below), mode="replicate")
 
 
-def _side(side: int, level: int) -> int:
-    return torch.sym_max(side // 2**level, 2)  # type: ignore[return-value]
+def _corner(grey: Tensor, height: int, width: int) -> Tensor:
+    """Unlike a slice, this leaves an exported graph no choice of sizes to reason about."""
+    return grey.narrow(2, 0, height).narrow(3, 0, width)
 
 
 def _area(height: int, width: int, levels: int) -> int:
     """The pixels in an image's first levels."""
-    return sum(_side(height, level) * _side(width, level) for level in range(levels))
+    return sum((height // 2**level) * (width // 2**level) for level in range(levels))
 
 
 def _level(step: Tensor) -> Tensor:
@@ -64,11 +67,11 @@ def _levels(images: Tensor) -> Iterator[Tensor]:
     """Every level of every image, in order. The first, which is the largest, may come in several parts."""
     halves = []
     for (part,) in in_parts(400_000 // (images.shape[2] * images.shape[3]), images):
-        yield (grey := _padded(_luma(part), 2, 2))
+        yield (grey := _padded(_luma(part), LEAST_SIDE, LEAST_SIDE))
         halves.append(_halve(grey))
-    yield (grey := _padded(cat(halves), 2, 2))
+    yield (grey := cat(halves))
     for _ in range(LEVELS - 2):
-        yield (grey := _padded(_halve(grey), 2, 2))
+        yield (grey := _halve(grey))
 
 
 class Croppable(Protocol):
@@ -103,9 +106,9 @@ class Pyramid:
         """From batches `(B, 1 or 3, H, W)`, all uint8 or all float in 0..1. Images are numbered through the batches."""
         tables, layout, first, start = [], [], 0, 0
         for images in batches:
-            count, _, height, width = images.shape
+            count, (height, width) = images.shape[0], (most(size, LEAST_SIDE) for size in images.shape[2:])
             steps = 2 ** torch.arange(LEVELS, device=images.device)
-            widths, heights = ((torch.full_like(steps, side) // steps).clamp_min(2) for side in (width, height))
+            widths, heights = torch.full_like(steps, width) // steps, torch.full_like(steps, height) // steps
             areas, numbers = widths * heights, torch.arange(count, device=images.device)[:, None]
             starts = start + count * (areas.cumsum(0) - areas) + numbers * areas
             tables.append(torch.stack(torch.broadcast_tensors(starts, widths, heights), 2))
@@ -153,13 +156,13 @@ class Pyramid:
             yield self.sample(self.numbers()[batch], x * step - 0.5, y[:, None] * step - 0.5, step.flatten())
             return
         level = min(max(round(math.log2(span / per)), 0), LEVELS - 1)
-        start, height, width = start + count * _area(height, width, level), _side(height, level), _side(width, level)
+        start, height, width = start + count * _area(height, width, level), height // 2**level, width // 2**level
         images = self.pixels.narrow(0, start, count * height * width).view(count, 1, height, width)
-        used = [-(-size * span // (per << level)) + (span != per << level) for size in (rows, columns)]
+        used = [size if span == per << level else size * span // (per << level) + 2 for size in (rows, columns)]
         for (part,) in in_parts(SCALE_PIXELS // (rows * columns), images):
-            part = _padded(part, *used)[:, :, : used[0], : used[1]].to(dtype, copy=True).mul_(1 / self.white)
+            part = _corner(_padded(part, *used), *used).to(dtype, copy=True).mul_(1 / self.white)
             if span != per << level:
-                part = F.interpolate(part, scale_factor=(per << level) / span, mode="bilinear")[:, :, :rows, :columns]
+                part = _corner(F.interpolate(part, scale_factor=(per << level) / span, mode="bilinear"), rows, columns)
             yield part
 
     def _read(self, index: Tensor, level: Tensor, places: Tensor) -> Tensor:

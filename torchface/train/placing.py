@@ -83,6 +83,7 @@ class Packed:
     weights: Tensor
     training: Tensor
 
+    @torch.no_grad()
     def place(self, model: Landmarker, partners: list[int] | None, framed: bool) -> tuple[Objects, float]:
         """The objects, and the scale of their `point_frames`. If `framed`, the model's framer places the frames.
 

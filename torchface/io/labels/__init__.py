@@ -10,10 +10,10 @@ from torchface.io.labels.dlib import read_dlib
 from torchface.io.labels.jsonl import read_jsonl
 from torchface.io.labels.pts import INDEX, read_pts
 from torchface.io.labels.table import read_csv
-from torchface.io.labels.types import Labels, Photo
+from torchface.io.labels.types import Labels, Photo, box_arguments
 from torchface.io.walk import files_under
 
-__all__ = ["Labels", "Photo", "read_boxes", "read_labels"]
+__all__ = ["Labels", "Photo", "box_arguments", "read_boxes", "read_labels"]
 
 _READERS = {".json": read_coco, ".jsonl": read_jsonl, ".xml": read_dlib, ".csv": read_csv, ".tsv": read_csv}
 

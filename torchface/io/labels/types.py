@@ -1,8 +1,11 @@
 """Labels in memory, whatever file they came from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import torch
 from torch import Tensor
 
 
@@ -30,3 +33,9 @@ class Labels:
     source: Path
     names: tuple[str, ...]
     photos: list[Photo]
+
+
+def box_arguments(photos: Sequence[Photo], device: torch.device) -> dict[str, Any]:
+    """The `boxes` and `roll` that hand a landmarker the objects of `photos` that count."""
+    roll = [(torch.zeros(len(photo.boxes)) if photo.roll is None else photo.roll)[~photo.ignore] for photo in photos]
+    return {"boxes": [photo.boxes[~photo.ignore].to(device) for photo in photos], "roll": torch.cat(roll).to(device)}

@@ -13,7 +13,7 @@ from torch import Tensor
 from torchface.models.contours.pulses import equalise, firing_times
 from torchface.nn.affine import compose, helmert_matrix
 from torchface.nn.pcnn import PCNN
-from torchface.nn.pyramid import Pyramid
+from torchface.nn.pyramid import Croppable
 from torchface.nn.snake import Snake, slopes
 
 SIZE = 256
@@ -27,10 +27,10 @@ def pair(x: float, y: float, like: Tensor) -> Tensor:
     return torch.stack([like.new_full((), x), like.new_full((), y)])
 
 
-def close_up(pyramid: Pyramid, index: Tensor, matrix: Tensor) -> Tensor:
+def close_up(images: Croppable, index: Tensor, matrix: Tensor) -> Tensor:
     """(N, 1, SIZE, SIZE) from images `index`, where (N, 2, 3) `matrix` maps face units to their pixels."""
     side = matrix.new_full((1,), SIZE / UNIT)
-    return pyramid.crop(index, compose(matrix, helmert_matrix(side, 0 * side, LEFT + side / 2, TOP + side / 2)), SIZE)
+    return images.crop(index, compose(matrix, helmert_matrix(side, 0 * side, LEFT + side / 2, TOP + side / 2)), SIZE)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from torchface.models.contours.pulses import equalise, firing_times, pulse_network, tones
 from torchface.nn.affine import compose, helmert_matrix
-from torchface.nn.pyramid import Pyramid
+from torchface.nn.pyramid import Croppable
 from torchface.nn.snake import blur, slopes
 
 # Each spot and its mirror image: x, y and their spreads in face units; then how much it should be lit, crossed by
@@ -91,11 +91,11 @@ class Framing(nn.Module):
         self.register_buffer("sketches", _draw(axes), persistent=False)
         self.register_buffer("poses", torch.cat(poses), persistent=False)
 
-    def forward(self, pyramid: Pyramid, index: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, images: Croppable, index: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
         """`sizes` is (B, 2): the width and height of images `index`."""
         side = sizes.amax(1)
         square = helmert_matrix(side, torch.zeros_like(side), *((sizes - 1) / 2).unbind(1))
-        grey = pyramid.crop(index, square, _OVERVIEW).detach()
+        grey = images.crop(index, square, _OVERVIEW).detach()
         # Pixels count by their slope, so that a plain backdrop uses up no pulses.
         picture = tones(firing_times(self.network, equalise(grey, torch.hypot(*slopes(grey)) + 1e-3)))
         sketches = self.sketches.to(picture.dtype)
@@ -107,4 +107,4 @@ class Framing(nn.Module):
         weights = (8 * fits).where(near, -torch.inf).softmax(1)
         matrix = compose(square, helmert_matrix(*(weights[..., None] * poses).sum(1).unbind(1)))
         middle = helmert_matrix(*(side.new_full((1,), value) for value in (2.25, 0, 0, 0.375)))
-        return matrix, fits[:, 0] + 0.6 * _symmetry(pyramid.crop(index, compose(matrix, middle), 72).detach())
+        return matrix, fits[:, 0] + 0.6 * _symmetry(images.crop(index, compose(matrix, middle), 72).detach())

@@ -14,9 +14,11 @@ from torchface.models.contours.pulses import PULSES, pulse_network
 from torchface.models.contours.result import Contours
 from torchface.models.inputs import Images, count_images, image_chunks
 from torchface.models.results import Faces
+from torchface.models.surroundings import croppable
 from torchface.nn.affine import compose, helmert_matrix, scale_of, transform
+from torchface.nn.parts import in_parts
 from torchface.nn.precision import no_autocast, widen
-from torchface.nn.pyramid import Pyramid
+from torchface.nn.pyramid import Croppable, Pyramid
 from torchface.nn.snake.support import check_finite
 
 _ROWS_AT_ONCE = 16  # on a CPU: enough to share the cost of a snake's steps, few enough for the cache
@@ -83,25 +85,25 @@ class ContourLocalizer(nn.Module):
             else:
                 _check_faces(faces, count, device)
                 index, guide = faces.image_index, faces.points.to(like.dtype)
-            pyramid, names = Pyramid.build(batches), None if faces is None else faces.names
-            if not on_host(index) or len(index) <= _ROWS_AT_ONCE:
-                return self._run(pyramid, index, guide, names, trace)
-            chunks = zip(index.split(_ROWS_AT_ONCE), guide.split(_ROWS_AT_ONCE), strict=True)
-            parts = [self._run(pyramid, *chunk, names, trace)._tensors() for chunk in chunks]
-            return Contours(**{name: torch.cat([part[name] for part in parts]) for name in parts[0]})
+            source = Pyramid.build(batches) if faces is None else croppable(batches)
+            names = None if faces is None else faces.names
+            parts = [
+                self._run(source, rows, guides, names, trace) for rows, guides in in_parts(_ROWS_AT_ONCE, index, guide)
+            ]
+            return Contours.cat(parts)
 
     def _run(
-        self, pyramid: Pyramid, index: Tensor, guide: Tensor, names: tuple[str, ...] | None, trace: bool
+        self, images: Croppable, index: Tensor, guide: Tensor, names: tuple[str, ...] | None, trace: bool
     ) -> Contours:
         """`guide` is the (N, K, 2) points that `names` names, or without names the images' (N, 2) sizes."""
         if names is None:
-            matrix, likeness = self.framing(pyramid, index, guide)
-            view = look(self.network, close_up(pyramid, index, matrix))
+            matrix, likeness = self.framing(images, index, guide)
+            view = look(self.network, close_up(images, index, matrix))
             outlines, nose, nose_pulse = self._unguided(view, trace)
             found = (likeness >= self.min_likeness) & (scale_of(matrix) >= _MIN_EYE_DISTANCE)
         else:
             matrix, curves, nose = start_curves(guide, names, self.mean_face.to(guide.dtype))
-            view = look(self.network, close_up(pyramid, index, matrix))
+            view = look(self.network, close_up(images, index, matrix))
             outlines = self.guided(view, curves, self.face_pulse, self.feature_pulse, trace)
             nose_pulse = torch.zeros_like(index)
             found = (scale_of(matrix) > 1) & (view.shade.amax((1, 2, 3)) - view.shade.amin((1, 2, 3)) > 1e-3)
