@@ -36,6 +36,8 @@ TYPICAL = 40.0
 """Sizes and shifts are regressed in this many pixels."""
 DOUBTFUL = 2.5
 """The logit at which a second look tells most."""
+PLAUSIBLE = -0.3
+"""A second look hardly ever saves a candidate with a lower logit."""
 PRIOR = -2.0
 """Added to the verifier's evidence: it learns from as many faces as false peaks, and photos have far more of those."""
 CHUNK_PIXELS = 10_000_000
@@ -181,13 +183,17 @@ class Detector(nn.Module):
 
     def _verify(self, verifier: Verifier, pyramid: Pyramid, numbers: Tensor, rows: Tensor, count: int) -> Tensor:
         """Look again at each image's `count` most doubtful candidates. Its size fixes that, so no value is read."""
-        chosen = (rows[..., :1] - DOUBTFUL).abs().topk(count, 1, largest=False).indices.expand(-1, -1, 7)
-        before = rows.gather(1, chosen).flatten(0, 1)
-        frames, index = box_frames(boxes_of(before), roll_of(before)), numbers[:, None].expand(-1, count).flatten()
+        chosen, size = (rows[..., 0] - DOUBTFUL).abs().topk(count, 1, largest=False).indices, rows.shape[1]
+        chosen = (chosen + torch.arange(rows.shape[0], device=rows.device)[:, None] * size).flatten()
+        rows = rows.flatten(0, 1)
+        if on_host(rows):  # the others would be left as they are
+            chosen = chosen[rows[chosen, 0] > PLAUSIBLE]
+        before = rows[chosen]
+        frames, index = box_frames(boxes_of(before), roll_of(before)), numbers[chosen // size]
         opinions = [verifier(verifier.cut(pyramid, *part)) for part in in_parts(64, index, frames)]
-        evidence, turn = map(torch.cat, zip(*opinions, strict=True))
+        evidence, turn = map(cat, zip(*opinions, strict=True))
         (cos, sin), (more_cos, more_sin) = before[:, 5:].unbind(1), turn.unbind(1)
-        logits = torch.where(before[:, 0] > EMPTY, before[:, 0] + evidence + PRIOR, EMPTY)
         turned = cos * more_cos - sin * more_sin, sin * more_cos + cos * more_sin
-        after = torch.stack([logits, *before[:, 1:5].unbind(1), *turned], 1)
-        return by_score(rows.scatter(1, chosen, after.view(chosen.shape)))
+        after = torch.stack([before[:, 0] + evidence + PRIOR, *before[:, 1:5].unbind(1), *turned], 1)
+        rows = rows.index_put((chosen,), after.where(before[:, :1] > PLAUSIBLE, before))
+        return by_score(rows.unflatten(0, (-1, size)))

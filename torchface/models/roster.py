@@ -14,7 +14,9 @@ from torchface.nn.helmert import fit_helmert
 _SAME_FACE = 0.2
 """The least IoU of a detection with the track that it continues."""
 _DRIFT = 0.3
-"""In face sizes. The landmarker is as accurate from a box this far off, or `_TURN` degrees out."""
+"""In face sizes. The landmarker is as accurate from a box this far off, `_ZOOM` times too large or small, or `_TURN`
+degrees out."""
+_ZOOM = 1.4
 _TURN = 25.0
 
 
@@ -26,7 +28,9 @@ def boxes_of(places: Tensor) -> Tensor:
 def strayed(places: Tensor, expected: Tensor) -> Tensor:
     """Whether (..., 5) places are so far from those expected that a look there may not have done the face justice."""
     change = places - expected
-    moved = change[..., :4].abs().amax(-1) > _DRIFT * expected[..., 2:4].mean(-1)
+    size, expected_size = places[..., 2:4].mean(-1), expected[..., 2:4].mean(-1)
+    moved = change[..., :2].abs().amax(-1) > _DRIFT * expected_size
+    moved |= (size > _ZOOM * expected_size) | (expected_size > _ZOOM * size)
     return moved | (((change[..., 4] + 180) % 360 - 180).abs() > _TURN)
 
 

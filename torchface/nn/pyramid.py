@@ -32,6 +32,8 @@ def _luma(images: Tensor) -> Tensor:
 
 
 def _halve(grey: Tensor) -> Tensor:
+    if grey.is_floating_point() and not on_host(grey):  # one operation, but a slow one on a CPU
+        return F.avg_pool2d(grey, 2)
     rows = grey[:, :, :-1:2] + grey[:, :, 1::2]
     if on_host(rows) and rows.dtype == torch.int16 and rows.shape[3] % 2 == 0:
         # Two neighbours are one int32, and this product has their sum in its upper half. Strided sums are far slower.
