@@ -103,7 +103,7 @@ def test_compile_and_export_with_any_batch():
     model, batch = Landmarker.pretrained(), torch.export.Dim("batch", max=4096)
     exported = torch.export.export(model, (IMAGES[:2], BOXES[:2]), dynamic_shapes=[{0: batch}] * 2).module()
     compiled = torch.compile(model, fullgraph=True, backend="eager")
-    images, boxes = IMAGES[:2].clone(), BOXES[:2].clone()
+    images, boxes = IMAGES[:3].clone(), BOXES[:3].clone()  # torch has another convolution for under 16 patches
     torch._dynamo.mark_dynamic(images, 0)
     torch._dynamo.mark_dynamic(boxes, 0)
     compiled(images, boxes)

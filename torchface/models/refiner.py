@@ -32,13 +32,13 @@ class Refiner(Glance):
     """(3, 2): from the maps' logit, the patch's and 1 to the logits of the patch's share and of the confidence."""
 
     def __init__(self, names: Sequence[str], parts: Sequence[Part]) -> None:
-        self.slots = sum(len(part.points) for part in parts)
-        super().__init__([0.0] * 3 * self.slots, (32, 48, 96), (1, 1, 0), 192)
         named = [name for part in parts for name in (*part.points, *part.twins)]
         if len(set(named)) < len(named) or not all(
             part.points and len(part.twins) in (0, len(part.points)) and part.side > 0 for part in parts
         ):
             raise InputError("each part needs a positive side, points of its own, and a twin for all of them or none")
+        self.slots = sum(len(part.points) for part in parts)
+        super().__init__([0.0] * 3 * self.slots, (32, 48, 96), (1, 1, 0), 192)
         sides: list[list[float]] = []
         members, sources, first = [], torch.zeros(len(names), dtype=torch.long), 0
         for part in parts:

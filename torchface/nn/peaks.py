@@ -45,10 +45,10 @@ def local_maxima(maps: Tensor, count: int) -> tuple[Tensor, Tensor]:
     if not isinstance(count, int) or count > 10:
         return peaks.topk(count, 1)
     # For a few peaks in many maps, repeated maxima take a fraction of the time of `topk`.
-    values, cells = [], []
+    values: list[Tensor] = []
+    cells: list[Tensor] = []
     for _ in range(count):
-        value, cell = peaks.max(1, keepdim=True)
-        peaks = peaks.scatter(1, cell, -torch.inf)
+        value, cell = (peaks.scatter_(1, cells[-1], -torch.inf) if cells else peaks).max(1, keepdim=True)
         values.append(value)
         cells.append(cell)
     return torch.cat(values, 1), torch.cat(cells, 1)

@@ -68,7 +68,7 @@ class Refinement(LandmarkTask):
         error = (misses.square().sum(2) + 1e-5).sqrt()
         right = ~views.covered & (error < NEAR)
         doubt = F.binary_cross_entropy_with_logits(values[..., 2], right.float(), reduction="none")
-        losses = (20 * error + 10 * unsteadiness(misses, 0.003)) * (1 - 0.75 * views.covered) + 0.8 * doubt
+        losses = (20 * error + 4 * unsteadiness(misses, 0.003)) * (1 - 0.75 * views.covered) + doubt
         return ((losses * views.known).sum(1) / views.known.sum(1)).mean()
 
     def calibrated(self) -> Landmarker:
