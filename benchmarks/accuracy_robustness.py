@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 from accuracy_sets import faceless_test_half
-from contest import EVERYONE, OURS, PEERS, Contest, by_name, growth, label_boxes, summary
+from contest import EVERYONE, OURS, PEERS, Contest, by_name, growth, label_boxes, scenes_of, summary
 from peer_client import ask
 from report import check, figure, table
 from scenes import Scene, blurred, covered, cut, moved, noisy, resized, rolled, touching
@@ -53,13 +53,14 @@ def occlusion(contest: Contest) -> str:
 
 def roll(contest: Contest) -> str:
     """The whole circle in steps of 15 degrees."""
-    rows, rates = [], []
+    rows, rates, every = [], [], list(scenes_of("300w-common"))
     for degrees in range(-165, 181, 15):
         runs = contest.from_photo(rolled(scene, degrees) for scene in contest.sample)
-        rows.append([f"{degrees}°", *(summary(runs[who].errors) for who in EVERYONE)])
-        rates.append(metrics.success(runs[OURS].errors))
+        whole = contest.ours([rolled(scene, degrees) for scene in every]).errors
+        rows.append([f"{degrees}°", summary(whole), *(summary(runs[who].errors) for who in EVERYONE)])
+        rates.append(metrics.success(whole))
     check("success at the worst roll", min(rates), at_least=98)
-    return table(["Roll", *EVERYONE], rows)
+    return table(["Roll", f"{OURS}, all {len(every)} photos", *EVERYONE], rows)
 
 
 def _peer_boxes(scenes: list[Scene], peer: str) -> Tensor:

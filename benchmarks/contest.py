@@ -70,6 +70,11 @@ class Contest:
         labels = Labels(Path(), ALL_70, photos)
         return {name: match_faces(labels, found, found[0].names) for name, found in results.items()}
 
+    def ours(self, scenes: list[Scene]) -> Matches:
+        """As `from_photo`, without the peers."""
+        labels = Labels(Path(), ALL_70, [scene.photo for scene in scenes])
+        return match_faces(labels, predict(self.model, (scene.image for scene in scenes)), self.model.names)
+
     def box_given(self, scenes: list[Scene], boxes: Tensor) -> dict[str, Matches]:
         """The matches of those who take a box, given one of (N, 4) `boxes` for each scene."""
         labels = Labels(Path(), ALL_70, [scene.photo for scene in scenes])

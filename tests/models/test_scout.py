@@ -20,3 +20,11 @@ def test_twins_keep_their_own_curved_paths(device, dtype):
     places = torch.cat([corners + torch.tensor([74.0, 79]), torch.tensor([[95.0, 118, 0]] * 2)], 1)
     found = scout(clip, 7 + times[::2], places, torch.zeros(2, 2))
     assert (found - moves[::2]).norm(dim=2).max() < 12
+
+
+def test_a_tracker_scouts_under_autocast():
+    frames = torch.stack([read_image(torchface.SAMPLE).roll(9 * n, 2) for n in range(12)])
+    with torch.autocast("cpu", torch.bfloat16):
+        tracks = torchface.Tracker()(frames)
+    assert tracks.track_id.tolist() == [0] * 12
+    torch.testing.assert_close(tracks.points[..., 0].mean(1).diff(), torch.full((11,), 9.0), atol=0.5, rtol=0)

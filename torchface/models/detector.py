@@ -115,7 +115,7 @@ class Detector(nn.Module):
         return Detections(*map(torch.cat, zip(*parts, strict=True)))
 
     def embed(self, grey: Tensor) -> Tensor:
-        return self.features((grey - 0.45).mul_(4))
+        return self.features(torch.add(grey.new_full((), -1.8), grey, alpha=4))
 
     def dense(self, grey: Tensor) -> Cells:
         """What each cell of `(B, 1, H, W)` sees."""
@@ -174,12 +174,15 @@ class Detector(nn.Module):
         values, places = local_maxima(logits[:, None], count)
         if on_host(values) and count == MAX_FACES and (values[:, -1] > 0).any():
             raise InputError(f"an image has over {MAX_FACES:,} faces: raise min_face, or cut it into tiles")
+        if on_host(values):  # most of the budget is too faint, and the host can see that for free
+            live = int((values > FAINTEST).any(0).sum())
+            values, places = values[:, :live], places[:, :live]
         around = window(logits[:, None], places)
         shift, sizes, turn = self.regress(around.mean(features)).split(2, 2)
         centres = (around.centre[:, :, 0] + 0.5) * self.features.stride + shift * TYPICAL
         sizes = sizes.clamp_max(3).exp() * TYPICAL
         usable = (sizes.amin(2, keepdim=True) >= 0.75 * SMALLEST) & (values > FAINTEST)
-        return torch.cat([values.where(usable, EMPTY), centres, sizes, turn], 2)
+        return padded(torch.cat([values.where(usable, EMPTY), centres, sizes, turn], 2), count)
 
     def _verify(self, verifier: Verifier, pyramid: Pyramid, numbers: Tensor, rows: Tensor, count: int) -> Tensor:
         """Look again at each image's `count` most doubtful candidates. Its size fixes that, so no value is read."""

@@ -19,7 +19,7 @@ LEAST_SIDE = 16
 GRID = 32
 """A scale is searched on a canvas whose sides are multiples of this, so that photos of like sizes share a batch."""
 MAX_FACES = 4096
-FAINTEST = -4.0
+FAINTEST = -3.0
 """A peak with a lower logit is no candidate."""
 EMPTY = -1e4
 """The logit of a row that holds no candidate."""

@@ -43,4 +43,4 @@ def _correlation(regions: Tensor) -> Tensor:
 
     templates = standardize(regions[0, :, None, _RANGE:-_RANGE, _RANGE:-_RANGE]) / _CELLS**2
     spread = (mean(regions.square()) - mean(regions).square()).clamp_min(1e-5).sqrt()
-    return F.conv2d(regions, templates, groups=len(templates)).float() / spread
+    return F.conv2d(regions, templates, groups=len(templates)) / spread

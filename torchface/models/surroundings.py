@@ -9,10 +9,13 @@ from torchface.errors import on_host
 from torchface.models.inputs import stacked
 from torchface.nn.pyramid import LEAST_SIDE, Croppable, Pyramid
 
+_FEW_PIXELS = 500_000
+"""Their whole pyramid costs less than placing windows does."""
+
 
 def croppable(batches: Sequence[Tensor]) -> Croppable:
     """The cheapest source of a few crops from each image."""
-    if not on_host(batches[0]):
+    if not on_host(batches[0]) or sum(batch[:, 0].numel() for batch in batches) < _FEW_PIXELS:
         return Pyramid.build(batches)
     return Surroundings(batches)
 

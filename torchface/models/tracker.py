@@ -16,6 +16,7 @@ from torchface.models.results import Detections, Tracks
 from torchface.models.roster import Roster, boxes_of, strayed
 from torchface.models.scout import scout
 from torchface.models.smoothing import REACH, smooth
+from torchface.nn.precision import no_autocast
 
 _FADED = 0.6
 """A face is in doubt when its confidence falls to this share of what it was when the detector last saw it."""
@@ -124,7 +125,8 @@ class Tracker:
         live, each = self._roster[rows], times.repeat_interleave(len(rows))
         expected = live.expected(times)
         if count > 2:
-            expected[..., :2] = expected[0, :, :2] + scout(clip, times, expected[0], live.speed)
+            with no_autocast(expected):
+                expected[..., :2] = expected[0, :, :2] + scout(clip, times, expected[0], live.speed)
         faces = clip.look(each, boxes_of(expected).flatten(0, 1), expected[..., 4].flatten())
         strength, confirmed = faces.confidence.mean(1).view(count, -1), live.strength.isnan()
         live = live.anchored(faces.points[: len(rows)], strength[0])

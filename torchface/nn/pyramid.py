@@ -17,7 +17,7 @@ from torchface.nn.precision import widen
 LEVELS = 8
 LEAST_SIDE = 1 << LEVELS
 """A smaller image has its edge repeated, so that every level has at least 2×2 pixels."""
-SCALE_PIXELS = 1_000_000
+SCALE_PIXELS = 700_000
 """On the host, `shrink` gives about this many at a time."""
 _WHITE = 255 * 32  # of a uint8 image's int16 levels: the sum of four pixels still fits
 
