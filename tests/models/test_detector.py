@@ -71,3 +71,10 @@ def test_photos_of_mixed_sizes_give_what_each_does_alone(image, min_face, device
     for number, each in enumerate(alone):
         boxes = found[found.image_index == number].boxes
         torch.testing.assert_close(boxes.sort(0).values, each.boxes.sort(0).values, atol=0.05, rtol=0)
+
+
+@pytest.mark.parametrize("width", [129, 140, 150])
+def test_a_face_cut_by_the_right_edge_is_as_sure_as_on_the_left(image, width):
+    cut = image[:, :250, 245 - width : 245]
+    right, left = (Detector.pretrained()(photo).scores.double().logit(1e-7) for photo in (cut, cut.flip(2)))
+    assert len(right) == len(left) == 1 and right > left - 2.5

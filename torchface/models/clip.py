@@ -1,14 +1,13 @@
 """A run of a video's frames, in which a landmarker looks at chosen times and places."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from torchface.errors import check_shape
 from torchface.models.inputs import Images, image_chunks
 from torchface.models.landmarker import Landmarker
 from torchface.models.results import Faces
-from torchface.models.surroundings import croppable
-from torchface.nn.affine import scale_of
 
 
 class Clip:
@@ -28,12 +27,14 @@ class Clip:
         frames = [self.frames[number] for number in used.tolist()]
         return self.model(frames, boxes, image_index=index, roll=roll).to("cpu", torch.float32)
 
-    def glimpse(self, times: Tensor, regions: Tensor, size: int) -> Tensor:
-        """Coarse grey crops (T, F, size, size) of (F, 2, 3) `regions` at (T,) `times`, on the host."""
-        stride = max(int(scale_of(regions).min()) // (3 * size), 1)  # a few pixels of each cell are enough
-        frames = [self.frames[number][:, ::stride, ::stride] for number in (times - self.start).tolist()]
-        index = torch.arange(len(times)).repeat_interleave(len(regions))
-        regions, device = (regions / stride).repeat(len(times), 1, 1), frames[0].device
-        source = croppable(next(image_chunks(frames, self.model.value_range, stack=False)))
-        crops = source.crop(index.to(device), regions.to(device), size)
-        return crops.view(len(times), -1, size, size).to("cpu", torch.float32)
+    def glimpse(self, times: Tensor, centres: Tensor, cell: Tensor, size: int) -> Tensor:
+        """Coarse pictures (T, F, size, size) round (F, 2) `centres`, with cells (F,) pixels wide, on the host.
+
+        A cell is the mean of nine pixels of the green channel.
+        """
+        first = self.frames[0]
+        steps = (torch.arange(3 * size) - (3 * size - 1) / 2) / 3
+        x, y = (centres[..., None] + cell[:, None, None] * steps).round().long().to(first.device).unbind(1)
+        x, y = x.clamp(0, first.shape[2] - 1)[:, None], y.clamp(0, first.shape[1] - 1)[..., None]
+        samples = torch.stack([self.frames[n][len(first) // 2][y, x] for n in (times - self.start).tolist()])
+        return F.avg_pool2d(samples.float() / (1 if first.is_floating_point() else 255), 3).cpu()

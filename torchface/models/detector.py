@@ -14,10 +14,12 @@ from torchface.models.proposals import (
     EMPTY,
     FAINTEST,
     MAX_FACES,
+    MIDDLE,
     SMALLEST,
     boxes_of,
     by_score,
     in_photo,
+    on_canvas,
     padded,
     roll_of,
     scales,
@@ -115,7 +117,7 @@ class Detector(nn.Module):
         return Detections(*map(torch.cat, zip(*parts, strict=True)))
 
     def embed(self, grey: Tensor) -> Tensor:
-        return self.features(torch.add(grey.new_full((), -1.8), grey, alpha=4))
+        return self.features(torch.add(grey.new_full((), -4 * MIDDLE), grey, alpha=4))
 
     def dense(self, grey: Tensor) -> Cells:
         """What each cell of `(B, 1, H, W)` sees."""
@@ -161,7 +163,7 @@ class Detector(nn.Module):
         for group in groups([scale[:2] for _, scale in jobs]):
             alike = [jobs[job] for job in group]
             canvas = alike[0][1]
-            greys = (grey for n, scale in alike for grey in pyramid.shrink(n, *scale[:4], dtype))
+            greys = (on_canvas(grey, scale) for n, scale in alike for grey in pyramid.shrink(n, *scale[:4], dtype))
             parts = merged(greys, SCALE_PIXELS // (canvas.rows * canvas.columns))
             rows = cat([self._peaks(grey, canvas.candidates) for grey in parts])
             for (n, scale), part in zip(alike, rows.split([batches[n].shape[0] for n, _ in alike]), strict=True):

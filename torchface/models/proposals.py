@@ -18,6 +18,8 @@ SMALLEST = 20
 LEAST_SIDE = 16
 GRID = 32
 """A scale is searched on a canvas whose sides are multiples of this, so that photos of like sizes share a batch."""
+MIDDLE = 0.45
+"""The grey that the network takes as zero."""
 MAX_FACES = 4096
 FAINTEST = -3.0
 """A peak with a lower logit is no candidate."""
@@ -30,10 +32,12 @@ class Scale(NamedTuple):
 
     rows: int
     columns: int
-    """Of the canvas. Past the photo, its edge repeats."""
+    """Of the canvas."""
     span: int
     per: int
     """`span` pixels of the photo make `per` of this scale."""
+    filled: tuple[int, int]
+    """The rows and columns that the photo covers."""
     room: int
     """Negative if the photo is too small to need this scale."""
 
@@ -60,8 +64,17 @@ def scales(size: Sequence[int], min_face: float | None) -> Iterator[Scale]:
         room = least(rows, columns) - LEAST_SIDE if level else 0
         if isinstance(room, int) and room < 0:
             return
-        rows, columns = ((most(side, 1) + GRID - 1) // GRID * GRID for side in (rows, columns))
-        yield Scale(rows, columns, span * 4**level, per, room)
+        tall, wide = ((most(side, 1) + GRID - 1) // GRID * GRID for side in (rows, columns))
+        yield Scale(tall, wide, span * 4**level, per, (rows, columns), room)
+
+
+def on_canvas(grey: Tensor, scale: Scale) -> Tensor:
+    """`(B, 1, rows, columns)`, made plain past the photo in place. A repeated edge would smear a face that is cut."""
+    if on_host(grey) and scale.filled == scale[:2]:
+        return grey
+    y, x = (torch.arange(size, device=grey.device) for size in scale[:2])
+    below, beside = (line >= torch.full_like(line, end) for line, end in zip((y, x), scale.filled, strict=True))
+    return grey.masked_fill_(below[:, None] | beside, MIDDLE)
 
 
 def in_photo(rows: Tensor, scale: Scale) -> Tensor:

@@ -5,7 +5,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchface.models.clip import Clip
-from torchface.nn.affine import helmert_matrix
 from torchface.nn.pyramid import standardize
 
 _CELLS = 8
@@ -21,9 +20,8 @@ def scout(clip: Clip, times: Tensor, places: Tensor, speed: Tensor) -> Tensor:
 
     `speed` is (F, 2), in pixels a frame.
     """
-    cell, side = places[:, 2:4].mean(1) / _CELLS, _CELLS + 2 * _RANGE
-    regions = helmert_matrix(cell * side, 0 * cell, places[:, 0], places[:, 1])
-    scores = _correlation(clip.glimpse(times, regions, side)).flatten(2)
+    cell = places[:, 2:4].mean(1) / _CELLS
+    scores = _correlation(clip.glimpse(times, places[:, :2], cell, _CELLS + 2 * _RANGE)).flatten(2)
     line = torch.arange(-_RANGE, _RANGE + 1.0)
     shifts = torch.cartesian_prod(line, line).flip(1)
     path, speed = [torch.zeros_like(speed)], speed / cell[:, None]
