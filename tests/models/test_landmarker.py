@@ -162,6 +162,7 @@ GREY = torch.zeros(2, 1, 32, 32)
         ({"images": GREY / 0}, "NaN"),
         ({"boxes": torch.tensor([[0.0, 0, 9, 9], [9, 0, 3, 9]])}, "box 1.*inverted"),
         ({"boxes": BOX.repeat(2, 1) / 0}, "not finite"),
+        ({"boxes": BOX.repeat(2, 1) * 1e28}, "past any image"),
         ({"boxes": BOX.repeat(3, 1)}, "3 boxes for 2 images"),
         ({"boxes": [BOX]}, "each of 2 images"),
         ({"boxes": BOX[0]}, r"\(N, 4\)"),

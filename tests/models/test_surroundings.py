@@ -28,3 +28,9 @@ def test_a_small_face_costs_a_small_pyramid_and_gradients_reach_the_photo():
     slopes = [torch.autograd.grad(each.crop(index, matrix, 32).sum(), photo) for each in (near, Pyramid.build([photo]))]
     torch.testing.assert_close(*slopes, atol=1e-3, rtol=0)
     assert len(near.pyramid.pixels) < 100_000
+
+
+def test_no_crop_reads_no_pixel_and_still_has_a_gradient():
+    near = Surroundings([torch.rand(1, 1, 900, 900, requires_grad=True)])
+    crops = near.crop(torch.zeros(0, dtype=torch.long), torch.zeros(0, 2, 3), 8)
+    assert crops.shape == (0, 1, 8, 8) and crops.requires_grad and near.pyramid is None

@@ -134,9 +134,12 @@ def flat_boxes(boxes: Boxes, image_index: Tensor | None, count: int, device: tor
     else:
         raise InputError(f"{boxes.shape[0]} boxes for {count} images: pass image_index, or a list of boxes")
     if on_host(boxes):
-        good = boxes.isfinite().all(1) & (boxes[:, 2:] > boxes[:, :2]).all(1)
+        sane = (widen(boxes).abs() < 1e9).all(1)
+        good = sane & (boxes[:, 2:] > boxes[:, :2]).all(1)
         if not good.all():
             row = int(good.long().argmin())
-            cause = "is inverted or empty: boxes are x1, y1, x2, y2" if boxes[row].isfinite().all() else "is not finite"
+            cause = (
+                "is inverted or empty: boxes are x1, y1, x2, y2" if sane[row] else "is not finite, or is past any image"
+            )
             raise InputError(f"box {row}, {boxes[row].tolist()}, {cause}")
     return widen(boxes).to(device), image_index.to(device, torch.long)

@@ -33,6 +33,8 @@ class Surroundings:
         self.index, self.low, self.high = self.sizes[:0, 0], self.sizes[:0], self.sizes[:0]
 
     def crop(self, index: Tensor, matrix: Tensor, size: int) -> Tensor:
+        if not len(index):  # one pixel keeps the empty result in the autograd graph
+            return Pyramid.build([self.batches[0][:1, :, :1, :1]]).crop(index, matrix, size)
         if not self.whole and (window := self._windows(index, matrix.detach().nan_to_num(0, 0, 0), size)) is not None:
             index, matrix = window, torch.cat([matrix[..., :2], matrix[..., 2:] - self.low[window, :, None]], 2)
         assert self.pyramid is not None
@@ -40,24 +42,23 @@ class Surroundings:
 
     def _windows(self, index: Tensor, matrix: Tensor, size: int) -> Tensor | None:
         """The window that holds each crop; None once the pyramid is of the whole images."""
-        if len(index):
-            # A window starts on a pixel of the coarsest level that is read, so its levels are the whole image's.
-            grid, limits = 1 << int(Pyramid.level_for(matrix, size).max()), self.sizes[index]
-            centre, reach = matrix[..., 2], matrix[..., :2].abs().sum(2) / 2 + 2 * grid
-            low = (centre - reach).minimum(limits - 3 * grid).clamp_min(0).long()
-            high = (centre + reach + 1).clamp_min(3 * grid).minimum(limits).long()
-            holds = ((self.low <= low[:, None]) & (high[:, None] <= self.high)).all(2) & (self.index == index[:, None])
-            if grid <= self.grid and holds.any(1).all():
-                return holds.max(1).indices
-            # Windows of one size make one batch. One that is pushed in from the far edge must stay on the grid.
-            sides = ((high - low).amax(0) + grid).clamp_min(LEAST_SIDE).minimum(limits)
-            sides += (limits - sides) % grid
-            if sides.prod(1).sum() < 0.7 * self.sizes.prod(1).sum():
-                low = (((low + high - sides) // 2 + grid // 2) // grid * grid).clamp_min(0).minimum(limits - sides)
-                self.index, self.low, self.high, self.grid = index, low, low + sides, grid
-                places = zip(index.tolist(), low.tolist(), self.high.tolist(), strict=True)
-                windows = [self.images[n][:, top:bottom, left:right] for n, (left, top), (right, bottom) in places]
-                self.pyramid = Pyramid.build(stacked(windows))
-                return torch.arange(len(index))
+        # A window starts on a pixel of the coarsest level that is read, so its levels are the whole image's.
+        grid, limits = 1 << int(Pyramid.level_for(matrix, size).max()), self.sizes[index]
+        centre, reach = matrix[..., 2], matrix[..., :2].abs().sum(2) / 2 + 2 * grid
+        low = (centre - reach).minimum(limits - 3 * grid).clamp_min(0).long()
+        high = (centre + reach + 1).clamp_min(3 * grid).minimum(limits).long()
+        holds = ((self.low <= low[:, None]) & (high[:, None] <= self.high)).all(2) & (self.index == index[:, None])
+        if grid <= self.grid and holds.any(1).all():
+            return holds.max(1).indices
+        # Windows of one size make one batch. One that is pushed in from the far edge must stay on the grid.
+        sides = ((high - low).amax(0) + grid).clamp_min(LEAST_SIDE).minimum(limits)
+        sides += (limits - sides) % grid
+        if sides.prod(1).sum() < 0.7 * self.sizes.prod(1).sum():
+            low = (((low + high - sides) // 2 + grid // 2) // grid * grid).clamp_min(0).minimum(limits - sides)
+            self.index, self.low, self.high, self.grid = index, low, low + sides, grid
+            places = zip(index.tolist(), low.tolist(), self.high.tolist(), strict=True)
+            windows = [self.images[n][:, top:bottom, left:right] for n, (left, top), (right, bottom) in places]
+            self.pyramid = Pyramid.build(stacked(windows))
+            return torch.arange(len(index))
         self.whole, self.pyramid = True, Pyramid.build(self.batches if len(self.batches) == 1 else stacked(self.images))
         return None
