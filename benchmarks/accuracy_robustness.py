@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 from accuracy_sets import faceless_test_half
-from contest import EVERYONE, OURS, PEERS, Contest, by_name, growth, label_boxes, scenes_of, summary
+from contest import EVERYONE, OURS, PEERS, Contest, by_name, growth, label_boxes, matches_of, scenes_of, summary
 from peer_client import ask
 from report import check, figure, table
 from scenes import Scene, blurred, covered, cut, moved, noisy, resized, rolled, touching
@@ -56,7 +56,7 @@ def roll(contest: Contest) -> str:
     rows, rates, every = [], [], list(scenes_of("300w-common"))
     for degrees in range(-165, 181, 15):
         runs = contest.from_photo(rolled(scene, degrees) for scene in contest.sample)
-        whole = contest.ours([rolled(scene, degrees) for scene in every]).errors
+        whole = matches_of(contest.model, [rolled(scene, degrees) for scene in every]).errors
         rows.append([f"{degrees}°", summary(whole), *(summary(runs[who].errors) for who in EVERYONE)])
         rates.append(metrics.success(whole))
     check("success at the worst roll", min(rates), at_least=98)

@@ -49,6 +49,12 @@ def by_name(matches: Matches, values: Tensor) -> Tensor:
     return values[:, indices(ALL_70, matches.names)]
 
 
+def matches_of(model: Landmarker, scenes: list[Scene]) -> Matches:
+    """The labelled faces beside those that `model` finds itself."""
+    labels = Labels(Path(), ALL_70, [scene.photo for scene in scenes])
+    return match_faces(labels, predict(model, (scene.image for scene in scenes)), model.names)
+
+
 class Contest:
     """A model beside its peers. `sample` is every `stride`-th photo of 300w-common, for the tests of robustness."""
 
@@ -69,11 +75,6 @@ class Contest:
                 results[name].append(ask(peer, scene.image, **options))
         labels = Labels(Path(), ALL_70, photos)
         return {name: match_faces(labels, found, found[0].names) for name, found in results.items()}
-
-    def ours(self, scenes: list[Scene]) -> Matches:
-        """As `from_photo`, without the peers."""
-        labels = Labels(Path(), ALL_70, [scene.photo for scene in scenes])
-        return match_faces(labels, predict(self.model, (scene.image for scene in scenes)), self.model.names)
 
     def box_given(self, scenes: list[Scene], boxes: Tensor) -> dict[str, Matches]:
         """The matches of those who take a box, given one of (N, 4) `boxes` for each scene."""

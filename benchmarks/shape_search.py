@@ -3,23 +3,18 @@
 TORCHFACE_DATA=... python benchmarks/shape_search.py
 """
 
-from pathlib import Path
-
 import torch
 from accuracy_sets import faceless_test_half
-from contest import scenes_of, summary
+from contest import matches_of, scenes_of, summary
 from report import DOCS, check, rewrite, table
 from scenes import Scene, covered
 from torch import Tensor
 
 from torchface import Landmarker, metrics, read_image
-from torchface.evaluation import predict
-from torchface.io.labels import Labels
 from torchface.nn import ShapeFit, ShapeModel, fit_helmert
 from torchface.nn.affine import transform
 from torchface.plots import plot_point_rates, plot_success_curve
-from torchface.points import ALL_70
-from torchface.scoring import Matches, match_faces
+from torchface.scoring import Matches
 
 PAGE = DOCS / "methods.md"
 
@@ -47,16 +42,14 @@ SEARCHES = {"Best candidate alone": BestAlone, "Least-squares shape": LeastSquar
 def measure(name: str, scenes: list[Scene], search: type[ShapeModel] = ShapeModel) -> Matches:
     model = Landmarker.pretrained(name, min_face=40)
     model.shape.__class__ = search
-    labels = Labels(Path(), ALL_70, [scene.photo for scene in scenes])
-    return match_faces(labels, predict(model, (scene.image for scene in scenes)), model.names)
+    return matches_of(model, scenes)
 
 
 def results() -> None:
     paper, rows = Landmarker.pretrained("paper"), []
     for name, tag, target in (("bioid", None, 99.1), ("muct-test", "frontal", 99.1), ("300w-common", None, 97)):
         scenes = [scene for scene in scenes_of(name) if tag is None or tag in scene.photo.tags[0]]
-        labels = Labels(Path(), ALL_70, [scene.photo for scene in scenes])
-        errors = match_faces(labels, predict(paper, (scene.image for scene in scenes)), paper.names).errors
+        errors = matches_of(paper, scenes).errors
         check(f"paper model's success, {name}", metrics.success(errors), at_least=target)
         rows.append([f"`{name}`" + (f", {tag}" if tag else ""), len(scenes), summary(errors)])
     rewrite(PAGE, "paper", table(["Set", "Faces", "Core error / success"], rows))

@@ -23,3 +23,8 @@ def choose_device(name: str | None) -> torch.device:
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"device {name} cannot be used: {str(error).splitlines()[0]}") from None
     return probe.device
+
+
+def selected(device: torch.device) -> torch.cuda.device:
+    """Make `device` the calling thread's current card for a block, if it is a card."""
+    return torch.cuda.device(device if device.type == "cuda" else -1)  # -1 selects nothing

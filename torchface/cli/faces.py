@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from torchface.cli import printable
 from torchface.cli.batches import Decoded, batches
+from torchface.devices import selected
 from torchface.errors import InputError
 from torchface.io.labels import Photo, box_arguments
 from torchface.io.walk import Source
@@ -80,7 +81,7 @@ def _run(
                 given.append(photo)
     if not images:
         return
-    with torch.no_grad(), torch.cuda.device(device if device.type == "cuda" else -1):
+    with torch.no_grad(), selected(device):
         faces = model(images, **({} if boxes is None else box_arguments(given, device))).to("cpu")
     counts = torch.bincount(faces.image_index, minlength=len(images)).tolist()
     faces.image_index.zero_()

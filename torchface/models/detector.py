@@ -1,6 +1,7 @@
 """The face detector: a two-class GLVQ on a learned feature pyramid."""
 
 from dataclasses import asdict
+from functools import reduce
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -29,7 +30,7 @@ from torchface.models.results import Detections
 from torchface.models.settings import DetectorSettings, reading_settings
 from torchface.nn.embedding import Embedding
 from torchface.nn.glvq import GLVQ, glvq_confidence
-from torchface.nn.parts import cat, groups, in_parts, merged
+from torchface.nn.parts import cat, groups, in_parts, merged, most
 from torchface.nn.peaks import local_maxima, window
 from torchface.nn.precision import no_autocast, widen
 from torchface.nn.pyramid import SCALE_PIXELS, Pyramid
@@ -136,12 +137,12 @@ class Detector(nn.Module):
         tables, numbers = self._candidates(pyramid, batches), pyramid.numbers()
         parts, looks = [], [table.shape[1] // 80 + 2 for table in tables]
         for group in groups([[count] for count in looks]):
-            most = max(tables[n].shape[1] for n in group) if len(group) > 1 else tables[group[0]].shape[1]
-            rows, index = cat([padded(tables[n], most) for n in group]), cat([numbers[n] for n in group])
-            rows = cat([suppress(part) for (part,) in in_parts(500_000 // most**2, rows)])
+            size = reduce(most, (tables[n].shape[1] for n in group))
+            rows, index = cat([padded(tables[n], size) for n in group]), cat([numbers[n] for n in group])
+            rows = cat([suppress(part) for (part,) in in_parts(500_000 // size**2, rows)])
             if self.verifier is not None:
                 rows = self._verify(self.verifier, pyramid, index, rows, looks[group[0]])
-            parts.append((rows.flatten(0, 1), index[:, None].expand(-1, most).flatten()))
+            parts.append((rows.flatten(0, 1), index[:, None].expand(-1, size).flatten()))
         rows, index = map(cat, zip(*parts, strict=True))
         kept = ((rows[:, 0].sigmoid() >= self.threshold) & (rows[:, 0] > EMPTY)).nonzero()[:, 0]
         if len(parts) > 1:

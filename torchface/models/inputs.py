@@ -48,7 +48,7 @@ def image_chunks(
 
 def stacked(images: Sequence[Tensor]) -> list[Tensor]:
     """Checked `(C, H, W)` images as batches, in order."""
-    return [run[0][None] if len(run) == 1 else torch.stack(run) for run in _alike(images)]
+    return [_stack(run) for run in _alike(images)]
 
 
 def count_images(images: Images) -> int:
@@ -75,6 +75,10 @@ def _alike(images: Sequence[Tensor]) -> list[list[Tensor]]:
     return [list(run) for _, run in groupby(images, lambda image: (image.shape, image.dtype))]
 
 
+def _stack(run: list[Tensor]) -> Tensor:
+    return run[0][None] if len(run) == 1 else torch.stack(run)
+
+
 def _check_image(name: str, image: Tensor, batch: bool) -> None:
     if not isinstance(image, Tensor):
         raise InputError(f"{name} must be a tensor, not {type(image).__name__}: see as_image")
@@ -91,7 +95,7 @@ def _check_image(name: str, image: Tensor, batch: bool) -> None:
 
 
 def _ready(run: list[Tensor], value_range: tuple[float, float], floats: bool) -> Tensor:
-    batch = run[0] if run[0].ndim == 4 else run[0][None] if len(run) == 1 else torch.stack(run)
+    batch = run[0] if run[0].ndim == 4 else _stack(run)
     if not batch.is_floating_point():
         return batch / 255 if floats else batch
     low, high = value_range

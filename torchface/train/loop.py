@@ -9,6 +9,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from torchface.devices import selected
 from torchface.errors import InputError
 from torchface.models.detector import Detector
 from torchface.models.landmarker import Landmarker
@@ -60,8 +61,7 @@ def fit(task: Task, run: Run) -> None:
     lr = torch.zeros((), device=device)
     stepping = optimisers(task, lr, options.weight_decay, task.mixed_precision)
     position = run.restore(task, stepping)
-    card = torch.cuda.device(device if device.type == "cuda" else -1)  # -1 selects nothing
-    with card, _replicated(task.train(), run) as replica, seeded(options.seed, device):
+    with selected(device), _replicated(task.train(), run) as replica, seeded(options.seed, device):
 
         def step() -> Tensor:
             task.zero_grad()
