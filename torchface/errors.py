@@ -26,3 +26,18 @@ def check_shape(name: str, tensor: Tensor, *shape: int | str) -> None:
 def on_host(tensor: Tensor) -> bool:
     """Whether values can be read with no GPU synchronisation and no graph break."""
     return tensor.device.type == "cpu" and not torch.compiler.is_compiling()
+
+
+def check_finite(name: str, tensor: Tensor) -> None:
+    """Raise on NaN or infinity, where looking costs no synchronisation and no graph break."""
+    if on_host(tensor) and not tensor.detach().sum(dtype=torch.float32).isfinite():
+        raise InputError(f"{name} holds NaN or infinity")
+
+
+def check_grey(name: str, image: Tensor) -> None:
+    """Raise unless `image` is a floating-point (B, 1, H, W) with pixels in it."""
+    check_shape(name, image, "B", 1, "H", "W")
+    if not image.is_floating_point():
+        raise InputError(f"{name} must be floating point, not {image.dtype}; divide uint8 by 255")
+    if 0 in image.shape[2:]:
+        raise InputError(f"{name} has no pixels: its shape is {tuple(image.shape)}")

@@ -11,7 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from torchface.errors import InputError
 from torchface.nn.ellipse import ellipse_points
-from torchface.nn.snake import Snake, blur, stiffness
+from torchface.nn.filters import blur
+from torchface.nn.snake import Snake, stiffness
 
 Y, X = torch.meshgrid(torch.arange(64.0), torch.arange(80.0), indexing="ij")
 FLAT = torch.zeros(1, 1, 64, 80)

@@ -112,7 +112,7 @@ class Detector(nn.Module):
         parts, first = [], 0
         for chunk in image_chunks(images, self.value_range, CHUNK_PIXELS):
             chunk = chunk or [self.log_gain.new_zeros(0, 1, 1, 1)]
-            found = self.search(Pyramid.build(chunk), chunk)
+            found = self.search(Pyramid.build(chunk))
             parts.append((found.boxes, found.scores, found.roll, found.image_index + first))
             first += sum(count_images(batch) for batch in chunk)
         return Detections(*map(torch.cat, zip(*parts, strict=True)))
@@ -131,10 +131,10 @@ class Detector(nn.Module):
         with no_autocast(features):
             return widen(self.regressor(features.to(self.regressor.weight.dtype)))
 
-    def search(self, pyramid: Pyramid, batches: list[Tensor]) -> Detections:
-        """The faces in `batches`, read from their pyramid, with one synchronisation for the number found."""
+    def search(self, pyramid: Pyramid) -> Detections:
+        """The faces in the pyramid's images, with one synchronisation for the number found."""
         self._check()
-        tables, numbers = self._candidates(pyramid, batches), pyramid.numbers()
+        tables, numbers = self._candidates(pyramid), pyramid.numbers()
         parts, looks = [], [table.shape[1] // 80 + 2 for table in tables]
         for group in groups([[count] for count in looks]):
             size = reduce(most, (tables[n].shape[1] for n in group))
@@ -156,9 +156,10 @@ class Detector(nn.Module):
         if not 0 <= self.threshold <= 1:
             raise InputError(f"threshold must lie in 0..1, not {self.threshold}")
 
-    def _candidates(self, pyramid: Pyramid, batches: list[Tensor]) -> list[Tensor]:
+    def _candidates(self, pyramid: Pyramid) -> list[Tensor]:
         """Each batch's peaks at every scale, as rows `(B, M, 7)`. Equal canvases are searched together."""
-        jobs = [(n, scale) for n, batch in enumerate(batches) for scale in scales(batch.shape[2:], self.min_face)]
+        batches = pyramid.batches
+        jobs = [(n, scale) for n, batch in enumerate(batches) for scale in scales(batch.size, self.min_face)]
         found: list[list[Tensor]] = [[] for _ in batches]
         dtype = widen(self.log_gain).dtype
         for group in groups([scale[:2] for _, scale in jobs]):
@@ -167,7 +168,7 @@ class Detector(nn.Module):
             greys = (on_canvas(grey, scale) for n, scale in alike for grey in pyramid.shrink(n, *scale[:4], dtype))
             parts = merged(greys, SCALE_PIXELS // (canvas.rows * canvas.columns))
             rows = cat([self._peaks(grey, canvas.candidates) for grey in parts])
-            for (n, scale), part in zip(alike, rows.split([batches[n].shape[0] for n, _ in alike]), strict=True):
+            for (n, scale), part in zip(alike, rows.split([batches[n].images for n, _ in alike]), strict=True):
                 found[n].append(in_photo(part, scale))
         return [torch.cat(each, 1) for each in found]
 

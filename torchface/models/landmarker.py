@@ -131,7 +131,7 @@ class Landmarker(nn.Module):
             source: Croppable
             if boxes is None:
                 assert self.detector is not None
-                found = self.detector.search(source := Pyramid.build(chunk), chunk)
+                found = self.detector.search(source := Pyramid.build(chunk))
                 rows = [found.boxes, found.scores, found.roll, found.image_index + first]
             else:
                 source = croppable(chunk)

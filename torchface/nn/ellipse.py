@@ -8,9 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from torchface.errors import InputError, check_shape
+from torchface.errors import InputError, check_finite, check_grey, check_shape
 from torchface.nn.precision import no_autocast, widen
-from torchface.nn.snake.support import check_finite, check_grey
 
 
 class Ellipses(NamedTuple):

@@ -85,7 +85,7 @@ class GLVQ(nn.Module):
                 norms = F.avg_pool2d(norms[:, None], size, 1)[:, 0] * size**2
         if self.groups is None:  # with few prototypes to a cell, the minimum is far faster over whole planes
             nearest = partial.contiguous().unflatten(1, (self.prototypes_per_class, -1)).amin(1)
-            return (nearest + norms[:, None]).clamp_min(0)
+            return (nearest + norms[:, None]).relu_()
         return self._nearest(partial.permute(0, 2, 3, 1), norms).movedim((1, 2), (-2, -1))
 
     def predict(self, x: Tensor) -> Tensor:
@@ -133,7 +133,7 @@ class GLVQ(nn.Module):
     def _nearest(self, partial: Tensor, norms: Tensor) -> Tensor:
         """Finish `|m|² - 2 x·m` for all prototypes, `(..., P·C·G)`, into distances `(..., [G,] C)`."""
         nearest = partial.unflatten(-1, (self.prototypes_per_class, -1)).amin(-2)
-        distances = (nearest + norms[..., None]).clamp_min(0)
+        distances = (nearest + norms[..., None]).relu_()
         return distances.unflatten(-1, (self.num_classes, self.groups)).mT if self.groups else distances
 
     def extra_repr(self) -> str:

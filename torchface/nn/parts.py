@@ -1,5 +1,6 @@
 """Work on the host a few rows at a time, so that temporaries stay in the cache."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
@@ -57,3 +58,9 @@ def join(parts: Iterator[Tensor], rows: int, differentiable: bool = False) -> Te
         whole[start : start + len(part)] = part
         start += len(part)
     return whole
+
+
+def in_chunks(function: Callable[..., Tensor], *images: Tensor) -> Tensor:
+    """`function(*images)`, on a CPU a few images at a time, so that its temporaries stay in the cache."""
+    size = max(1, (1 << 17) // math.prod(images[0].shape[1:]))
+    return join((function(*chunk) for chunk in in_parts(size, *images)), images[0].shape[0])

@@ -8,9 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from torchface.errors import InputError, check_shape
-from torchface.nn.snake.energy import gaussian
-from torchface.nn.snake.support import add_constants, check_finite, check_grey, in_chunks, working_dtype
+from torchface.errors import InputError, check_finite, check_grey, check_shape
+from torchface.nn.constants import add_constants
+from torchface.nn.filters import gaussian
+from torchface.nn.parts import in_chunks
+from torchface.nn.precision import working_dtype
 
 
 class PCNNState(NamedTuple):

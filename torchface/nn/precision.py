@@ -18,3 +18,8 @@ def no_autocast(like: Tensor) -> AbstractContextManager[Any]:
     if kind != "meta" and torch.is_autocast_enabled(kind):
         return torch.autocast(kind, enabled=False)
     return nullcontext()
+
+
+def working_dtype(*tensors: Tensor) -> torch.dtype:
+    """float64 if any tensor has it, else float32: half precision cannot hold a coordinate or a decaying threshold."""
+    return torch.float64 if any(tensor.dtype == torch.float64 for tensor in tensors) else torch.float32

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import torch
 import torch.nn.functional as F
@@ -19,6 +19,8 @@ LEAST_SIDE = 1 << LEVELS
 """A smaller image has its edge repeated, so that every level has at least 2×2 pixels."""
 SCALE_PIXELS = 700_000
 """On the host, `shrink` gives about this many at a time."""
+LUMA = (10, 19, 3)
+"""The shares of red, green and blue in grey, out of 32."""
 _WHITE = 255 * 32  # of a uint8 image's int16 levels: the sum of four pixels still fits
 
 
@@ -28,7 +30,7 @@ def _luma(images: Tensor) -> Tensor:
     if images.shape[1] == 1:
         return convert(images) * 32
     red, green, blue = images.split(1, 1)
-    return (convert(red) * 10).add_(convert(green), alpha=19).add_(convert(blue), alpha=3)
+    return (convert(red) * LUMA[0]).add_(convert(green), alpha=LUMA[1]).add_(convert(blue), alpha=LUMA[2])
 
 
 def _halve(grey: Tensor) -> Tensor:
@@ -76,6 +78,18 @@ def _levels(images: Tensor) -> Iterator[Tensor]:
         yield (grey := _halve(grey))
 
 
+class Batch(NamedTuple):
+    """Images of one size in a pyramid."""
+
+    first: int
+    """The first one's number."""
+    images: int
+    start: int
+    """In `Pyramid.pixels`."""
+    size: Sequence[int]
+    """Their own height and width."""
+
+
 class Croppable(Protocol):
     def crop(self, index: Tensor, matrix: Tensor, size: int) -> Tensor: ...
 
@@ -100,8 +114,8 @@ class Pyramid:
     """(B, LEVELS, 3): each level's start in `pixels`, width and height."""
     white: float
     """The value in `pixels` that reads as 1."""
-    layout: Sequence[tuple[int, int, int, int, int]] = ()
-    """Of each batch: its first image's number, how many it has, its start in `pixels`, and its height and width."""
+    batches: Sequence[Batch] = ()
+    """Those that it was built from."""
 
     @classmethod
     def build(cls, batches: Sequence[Tensor]) -> Self:
@@ -114,15 +128,15 @@ class Pyramid:
             areas, numbers = widths * heights, torch.arange(count, device=images.device)[:, None]
             starts = start + count * (areas.cumsum(0) - areas) + numbers * areas
             tables.append(torch.stack(torch.broadcast_tensors(starts, widths, heights), 2))
-            layout.append((first, count, start, height, width))
+            layout.append(Batch(first, count, start, images.shape[2:]))
             first, start = first + count, start + count * _area(height, width, LEVELS)
         parts = (level.flatten() for images in batches for level in _levels(images))
         pixels = join(parts, start, any(images.requires_grad for images in batches))
         return cls(pixels, torch.cat(tables), 32 if pixels.is_floating_point() else _WHITE, layout)
 
     def numbers(self) -> list[Tensor]:
-        """Those of the images in each of `build`'s batches."""
-        return [torch.arange(first, first + count, device=self.table.device) for first, count, *_ in self.layout]
+        """Those of the images in each batch."""
+        return [torch.arange(each.first, each.first + each.images, device=self.table.device) for each in self.batches]
 
     @staticmethod
     def level_for(matrix: Tensor, size: int) -> Tensor:
@@ -150,13 +164,14 @@ class Pyramid:
         return self._read(index, level, rows + across * ticks)
 
     def shrink(self, batch: int, rows: int, columns: int, span: int, per: int, dtype: torch.dtype) -> Iterator[Tensor]:
-        """The images of one of `build`'s batches, with `span` pixels in `per`, in parts `(n, 1, rows, columns)`."""
-        _, count, start, height, width = self.layout[batch]
+        """The images of one batch, with `span` pixels in `per`, in parts `(n, 1, rows, columns)`."""
+        _, count, start, size = self.batches[batch]
         if not isinstance(span, int):  # an exported graph learns the step, and with it the level, as it runs
             step = self.table.new_ones(count, 1, 1, dtype=dtype) * span / per
             x, y = (torch.arange(size, device=step.device, dtype=dtype) + 0.5 for size in (columns, rows))
             yield self.sample(self.numbers()[batch], x * step - 0.5, y[:, None] * step - 0.5, step.flatten())
             return
+        height, width = (most(side, LEAST_SIDE) for side in size)
         level = min(max(round(math.log2(span / per)), 0), LEVELS - 1)
         start, height, width = start + count * _area(height, width, level), height // 2**level, width // 2**level
         images = self.pixels.narrow(0, start, count * height * width).view(count, 1, height, width)

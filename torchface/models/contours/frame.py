@@ -12,9 +12,10 @@ from torch import Tensor
 
 from torchface.models.contours.pulses import equalise, firing_times
 from torchface.nn.affine import compose, helmert_matrix
+from torchface.nn.filters import slopes
 from torchface.nn.pcnn import PCNN
 from torchface.nn.pyramid import Croppable
-from torchface.nn.snake import Snake, slopes
+from torchface.nn.snake import Snake
 
 SIZE = 256
 UNIT = 64

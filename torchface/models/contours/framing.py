@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from torchface.models.contours.pulses import equalise, firing_times, pulse_network, tones
 from torchface.nn.affine import compose, helmert_matrix
+from torchface.nn.filters import blur, slopes
 from torchface.nn.pyramid import Croppable
-from torchface.nn.snake import blur, slopes
 
 # Each spot and its mirror image: x, y and their spreads in face units; then how much it should be lit, crossed by
 # level edges, and crossed by upright edges.

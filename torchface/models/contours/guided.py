@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from torchface.models.contours.frame import POINTS, WHOLE, Outline, View, Window, slide, spot
 from torchface.models.contours.pulses import best_pulse, lit
-from torchface.nn.snake import Snake, blur, slopes
+from torchface.nn.filters import blur, slopes
+from torchface.nn.snake import Snake
 
 _STEPS = 12
 _FACE = Window(WHOLE.left, WHOLE.top, WHOLE.right, WHOLE.bottom, 32)

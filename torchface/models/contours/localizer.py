@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from torchface.errors import InputError, check_shape, on_host
+from torchface.errors import InputError, check_finite, check_shape, on_host
 from torchface.models.contours.frame import LEFT, TOP, UNIT, WHOLE, Outline, View, close_up, look
 from torchface.models.contours.framing import Framing
 from torchface.models.contours.guided import Guided
@@ -19,7 +19,6 @@ from torchface.nn.affine import compose, helmert_matrix, scale_of, transform
 from torchface.nn.parts import in_parts
 from torchface.nn.precision import no_autocast, widen
 from torchface.nn.pyramid import Croppable, Pyramid
-from torchface.nn.snake.support import check_finite
 
 _ROWS_AT_ONCE = 16  # on a CPU: enough to share the cost of a snake's steps, few enough for the cache
 _FRAMES = 25

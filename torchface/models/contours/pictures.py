@@ -26,7 +26,7 @@ def draw_contours(image: Tensor, contours: Contours) -> Tensor:
     """A uint8 (3, H, W) copy of one (C, H, W) `image`, with those of its `contours` that were found."""
     canvas = as_canvas(image)
     if len(contours.image_index.unique()) > 1:
-        raise InputError("contours come from several images: choose with contours[contours.image_index == i]")
+        raise InputError("contours come from several images: take one of contours.per_image(count)")
     contours = contours[contours.found].to(torch.float32)
     if len(contours):
         face = contours.boxes()[:, 0].detach()

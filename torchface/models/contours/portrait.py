@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torchface.models.contours.frame import POINTS, WHOLE, Outline, View, Window, oval, pair, slide, spot
 from torchface.models.contours.pulses import best_pulse, lit, tones
 from torchface.nn.ellipse import EllipseMatcher, ellipse_points
-from torchface.nn.snake import Snake, blur, slopes
+from torchface.nn.filters import blur, slopes
+from torchface.nn.snake import Snake
 
 _FACE = Window(WHOLE.left, WHOLE.top, WHOLE.right, WHOLE.bottom, 16)
 _MOUTH = Window(-0.875, 0.5, 0.875, 1.875, 32)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from torchface.nn.parts import in_chunks
 from torchface.nn.pcnn import PCNN
-from torchface.nn.snake.support import in_chunks
 
 PULSES = 12
 DECAY = 0.82

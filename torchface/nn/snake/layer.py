@@ -6,11 +6,23 @@ from typing import get_args
 import torch
 from torch import Tensor, nn
 
-from torchface.errors import InputError, check_shape, on_host
-from torchface.nn.precision import no_autocast
-from torchface.nn.snake.energy import image_energy, slopes
+from torchface.errors import InputError, check_finite, check_grey, check_shape, on_host
+from torchface.nn.constants import add_constants
+from torchface.nn.filters import blur, slopes
+from torchface.nn.parts import in_chunks
+from torchface.nn.precision import no_autocast, working_dtype
 from torchface.nn.snake.steps import Ends, evolve
-from torchface.nn.snake.support import add_constants, check_finite, check_grey, in_chunks, working_dtype
+
+
+def image_energy(image: Tensor, w_line: float | Tensor, w_edge: float | Tensor, sigma: float) -> Tensor:
+    """`w_line * I - w_edge * |∇I|` of the blurred image: low on dark lines and on edges. (B, 1, H, W) in and out.
+
+    >>> image_energy(torch.tensor([[[[0.0, 0, 1, 1]]]]), 0, 1, 0).round(decimals=2) + 0
+    tensor([[[[ 0.0000, -0.5000, -0.5000,  0.0000]]]])
+    """
+    image = blur(image, sigma)
+    dx, dy = slopes(image)
+    return (w_line * image).sub_(w_edge * (dx * dx).addcmul_(dy, dy).add_(1e-12).sqrt())
 
 
 class Snake(nn.Module):

@@ -1,4 +1,4 @@
-"""The energy of an image, and the filters that it is made of."""
+"""Blur and slopes."""
 
 import math
 
@@ -31,15 +31,3 @@ def slopes(image: Tensor) -> tuple[Tensor, Tensor]:
     """Central differences of (B, C, H, W) along x and along y."""
     padded = F.pad(image, (1, 1, 1, 1), mode="replicate").mul_(0.5)
     return padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2], padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
-
-
-def image_energy(image: Tensor, w_line: float | Tensor, w_edge: float | Tensor, sigma: float) -> Tensor:
-    """`w_line * I - w_edge * |∇I|` of the blurred image: low on dark lines and on edges. (B, 1, H, W) in and out.
-
-    >>> import torch
-    >>> image_energy(torch.tensor([[[[0.0, 0, 1, 1]]]]), 0, 1, 0).round(decimals=2) + 0
-    tensor([[[[ 0.0000, -0.5000, -0.5000,  0.0000]]]])
-    """
-    image = blur(image, sigma)
-    dx, dy = slopes(image)
-    return (w_line * image).sub_(w_edge * (dx * dx).addcmul_(dy, dy).add_(1e-12).sqrt())
