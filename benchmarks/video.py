@@ -60,7 +60,7 @@ def runner(make: Callable[[], Callable[[Tensor], Faces]], batch: int, device: st
         with torch.no_grad():
             parts = [model(part.to(device)).to("cpu") for part in frames.split(batch)]
         seconds = clock() - start
-        return [part[part.image_index == i] for part in parts for i in range(batch)][: len(frames)], seconds
+        return [found for part in parts for found in part.per_image(batch)][: len(frames)], seconds
 
     return run
 

@@ -100,7 +100,7 @@ def draw_faces(image: Tensor, faces: Detections, *, boxes: bool = True, labels: 
     if not isinstance(faces, Detections):
         raise InputError(f"faces must be Faces or Detections, not {type(faces).__name__}")
     if len(faces.image_index.unique()) > 1:
-        raise InputError("faces come from several images: choose one image's with faces[faces.image_index == i]")
+        raise InputError("faces come from several images: take one of faces.per_image(count)")
     if labels and len(labels) != len(faces):
         raise InputError(f"there are {len(labels)} labels for {len(faces)} faces")
     if not len(faces):

@@ -69,7 +69,7 @@ def predict(model: nn.Module, images: Iterable[Tensor], given: Sequence[Photo] |
         options = {} if given is None else box_arguments(given[done : done + len(batch)], device)
         with torch.no_grad():
             found = model([image.to(device) for image in batch], **options).to("cpu")
-        yield from (found[found.image_index == number] for number in range(len(batch)))
+        yield from found.per_image(len(batch))
         done += len(batch)
 
 

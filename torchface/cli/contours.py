@@ -1,6 +1,5 @@
 """`torchface contours`: outlines of the face, mouth and eyes."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +9,8 @@ from torch import Tensor
 from torchvision.transforms.v2.functional import to_pil_image
 
 from torchface.cli import options
-from torchface.cli.batches import batches
-from torchface.cli.faces import Failed, find_faces
+from torchface.cli.faces import find_faces
 from torchface.cli.index import write_index
-from torchface.errors import InputError
 from torchface.io.atomic import atomic_path
 from torchface.io.images import read_image, write_image
 from torchface.io.labels import read_boxes
@@ -27,21 +24,6 @@ from torchface.models.contours.result import PARTS, fill_polygons
 INDEX = "contours.jsonl"
 _MASK_LEVELS = (64, 128, 192, 255)
 _PULSE = click.IntRange(2, PULSES)
-
-Outlined = tuple[Source, Tensor, Contours]
-
-
-def _portraits(
-    localizer: ContourLocalizer, photos: Photos, device: torch.device, trace: bool
-) -> Iterator[Outlined | Failed]:
-    for batch in batches(photos, device):
-        found, row = localizer([image for _, image in batch if isinstance(image, Tensor)], trace=trace).to("cpu"), 0
-        for source, image in batch:
-            if isinstance(image, InputError):
-                yield Failed(source, str(image))
-            else:
-                yield source, image, found[row]
-                row += 1
 
 
 def _record(face: Contours) -> dict[str, Any]:
@@ -93,7 +75,6 @@ def _write_animation(path: Path, face: Contours) -> None:
 @options.boxes_option
 @options.min_face_option
 @options.device_option
-@torch.no_grad()
 def contours(
     inputs: tuple[Path, ...],
     output: Path,
@@ -120,16 +101,12 @@ def contours(
         raise click.UsageError("--nose-pulse needs --portrait: otherwise the nose tip is a landmark")
     photos, traced = Photos(inputs), trace or animate
     localizer = ContourLocalizer(face_pulse=face_pulse, nose_pulse=nose_pulse, feature_pulse=feature_pulse).to(device)
-    results = _portraits(localizer, photos, device, traced)
-    if not portrait:
-        landmarker, given = options.load_model(model, min_face, device), read_boxes(boxes) if boxes else None
-        results = (
-            item
-            if isinstance(item, Failed)
-            else (item.source, item.image, localizer(item.image, item.faces.to(device), trace=traced).to("cpu"))
-            for item in find_faces(landmarker, photos, device, given)
-        )
+    landmarker = None if portrait else options.load_model(model, min_face, device)
+    given = read_boxes(boxes) if boxes else None
     claim_folder(output, Photos([*inputs, *filter(None, [boxes])]))
+
+    def outline(images: list[Tensor], **placed: Any) -> Contours:
+        return localizer(images, None if landmarker is None else landmarker(images, **placed), trace=traced)
 
     def write(source: Source, image: Tensor, found: Contours) -> list[dict[str, Any]]:
         found = found[found.found]
@@ -144,4 +121,4 @@ def contours(
                 _write_animation(output_path(output, source, f".{number + 1}.trace.gif"), found[number])
         return [_record(found[number]) for number in range(len(found))]
 
-    write_index(output / INDEX, results, write, "Faces", inputs)
+    write_index(output / INDEX, find_faces(outline, photos, device, given, singly=traced), write, "Faces", inputs)

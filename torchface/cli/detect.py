@@ -34,6 +34,7 @@ from torchface.io.outputs import claim_folder, picture_path
 from torchface.io.results import FORMATS, Archive, digest, face_records
 from torchface.io.walk import Photos, Source
 from torchface.models.landmarker import Landmarker
+from torchface.models.results import Faces
 
 _KINDS = {".jsonl": "jsonl", ".csv": "csv", ".json": "coco"}
 _COUNTS = ("photos", "faces", "faceless", "failed", "earlier")
@@ -128,7 +129,7 @@ class _Job:
             else:
                 self._count(faces=faces, faceless=not faces, earlier=1)
 
-    def save(self, result: Found | Failed) -> None:
+    def save(self, result: Found[Faces] | Failed) -> None:
         source = result.source
         if self.draw and isinstance(result, Found):
             try:

@@ -1,34 +1,36 @@
-"""Run a landmarker over photo files, and keep the user informed."""
+"""Run a model over photo files, and keep the user informed."""
 
 import os
 import sys
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from torchface.batching import ahead
 from torchface.cli import printable
 from torchface.cli.batches import Decoded, batches
 from torchface.devices import selected
 from torchface.errors import InputError
 from torchface.io.labels import Photo, box_arguments
 from torchface.io.walk import Source
-from torchface.models.results import Faces
+from torchface.models.results import Rows
+
+R = TypeVar("R", bound=Rows)
 
 _WORKERS = 4
 """On a CPU, a batch for each core beats sharing out one batch's small operations. More would queue for the GIL."""
 
 
-class Found(NamedTuple):
+class Found(NamedTuple, Generic[R]):
     source: Source
     image: Tensor
     """(1, H, W) uint8 luma, on the model's device. Read the photo again for its colours."""
-    faces: Faces
+    faces: R
     """This photo's alone, on the CPU, with `image_index` 0."""
 
 
@@ -39,23 +41,23 @@ class Failed(NamedTuple):
 
 
 def find_faces(
-    model: Callable[..., Faces],
+    model: Callable[..., R],
     sources: Iterable[Source],
     device: torch.device,
     boxes: Mapping[Path, Photo] | None = None,
-) -> Iterator[Found | Failed]:
-    """One result for each photo. `boxes` comes from `read_boxes`, and a photo that it does not list fails."""
+    singly: bool = False,
+) -> Iterator[Found[R] | Failed]:
+    """One result for each photo. `boxes` comes from `read_boxes`, and a photo that it does not list fails.
+
+    `singly` is for results so large that a batch of crowds would fill the memory.
+    """
     threads = torch.get_num_threads()
     workers = min(threads, _WORKERS) if device.type == "cpu" else 1
-    waiting: deque[Future[list[Found | Failed]]] = deque()
     try:
         with ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(threads // workers,)) as pool:
-            for batch in batches(sources, device):
-                waiting.append(pool.submit(list, _run(model, batch, device, boxes)))
-                while waiting and (len(waiting) > workers or waiting[0].done()):
-                    yield from waiting.popleft().result()
-            while waiting:
-                yield from waiting.popleft().result()
+            jobs = (pool.submit(list, _run(model, batch, device, boxes)) for batch in batches(sources, device, singly))
+            for job in ahead(jobs, workers):
+                yield from job.result()
     finally:
         torch.set_num_threads(threads)
 
@@ -66,8 +68,8 @@ def report(result: Failed) -> None:
 
 
 def _run(
-    model: Callable[..., Faces], batch: list[Decoded], device: torch.device, boxes: Mapping[Path, Photo] | None
-) -> Iterator[Found | Failed]:
+    model: Callable[..., R], batch: list[Decoded], device: torch.device, boxes: Mapping[Path, Photo] | None
+) -> Iterator[Found[R] | Failed]:
     sources, images, given = [], [], []
     for source, image in batch:
         if isinstance(image, InputError):
@@ -83,9 +85,4 @@ def _run(
         return
     with torch.no_grad(), selected(device):
         faces = model(images, **({} if boxes is None else box_arguments(given, device))).to("cpu")
-    counts = torch.bincount(faces.image_index, minlength=len(images)).tolist()
-    faces.image_index.zero_()
-    start = 0
-    for source, image, count in zip(sources, images, counts, strict=True):
-        yield Found(source, image, faces[start : start + count])
-        start += count
+    yield from map(Found, sources, images, faces.per_image(len(images)))

@@ -36,4 +36,4 @@ def write_index(
     summary = f"Photos: {read:,}. {noun}: {written:,}, in {path.parent}."
     click.echo(printable(summary + f" Failed: {failed:,}." * bool(failed)))
     if failed:
-        raise SystemExit(1)
+        raise click.exceptions.Exit(1)

@@ -40,7 +40,7 @@ def _tracked(
 ) -> Iterator[tuple[Frame, Tracks]]:
     for batch in bounded(frames, lambda frame: frame.image[0].numel(), _BATCH_FRAMES, _BATCH_PIXELS):
         tracks, boxes = tracker([frame.image.to(device) for frame in batch], boxes).to("cpu"), None
-        yield from ((frame, tracks[tracks.image_index == number]) for number, frame in enumerate(batch))
+        yield from zip(batch, tracks.per_image(len(batch)), strict=True)
 
 
 def _first_boxes(file: Path, source: Path) -> Tensor:

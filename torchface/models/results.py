@@ -43,6 +43,17 @@ class Rows:
         joined = {name: torch.cat([getattr(part, name) for part in parts]) for name in parts[0]._tensors()}
         return replace(parts[0], **joined)
 
+    def per_image(self, count: int) -> list[Self]:
+        """The result for each of `count` images, as a call on that image alone would give it."""
+        index = self._tensors()["image_index"]
+        counts, order = torch.bincount(index, minlength=count).tolist(), index.argsort(stable=True)
+        if len(counts) != count:
+            raise InputError(f"count must be the number of images, at least {len(counts)}, not {count}")
+        columns = {name: value[order] for name, value in self._tensors().items()}
+        columns["image_index"].zero_()
+        parts = zip(*(column.split(counts) for column in columns.values()), strict=True) if count else ()
+        return [replace(self, **dict(zip(columns, part, strict=True))) for part in parts]
+
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """As `Tensor.to`, except that masks and indices keep their dtype."""
 
