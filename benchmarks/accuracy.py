@@ -10,6 +10,7 @@ import accuracy_robustness as robustness
 import accuracy_sets as sets
 import click
 import torch
+from accuracy_pose import pose
 from contest import Contest
 from report import DOCS, rewrite
 
@@ -20,6 +21,7 @@ SECTIONS = {
     for section in (
         *(sets.landmarks, sets.precision, sets.detector, sets.calibration, robustness.occlusion, robustness.roll),
         *(robustness.boxes, robustness.jitter, sets.skin, robustness.quality, robustness.crowding, sets.large),
+        pose,
     )
 }
 STRIDE = 4

@@ -79,3 +79,21 @@ def test_pose_signs_and_mirroring(device):
     assert yaw > 0 and pitch > 0
     swapped = [name.replace("left", "R").replace("right", "left").replace("R", "right") for name in names]
     torch.testing.assert_close(yaw_and_pitch(points * points.new_tensor([-1, 1]), swapped), (-yaw, pitch))
+
+
+def test_per_image():
+    faces = replace(some_faces()[[0, 1, 0, 1]], image_index=torch.tensor([2, 0, 2, 2]), scores=torch.arange(4.0))
+    parts = faces.per_image(4)
+    assert [part.scores.tolist() for part in parts] == [[1], [], [0, 2, 3], []]
+    assert [part.image_index.tolist() for part in parts] == [[0], [], [0, 0, 0], []]
+    assert torch.equal(parts[2].points, faces.points[[0, 2, 3]]) and parts[1].names == faces.names
+    assert faces.image_index.tolist() == [2, 0, 2, 2] and faces[:0].per_image(0) == []
+    with pytest.raises(InputError, match="at least 3, not 2"):
+        faces.per_image(2)
+
+
+def test_a_far_jaw_on_the_outline_does_not_lessen_the_yaw():
+    names = list(HEAD)
+    points = torch.tensor(Rotation.from_euler("Y", -65, degrees=True).apply(list(HEAD.values())))[None, :, :2]
+    points[0, [names.index(f"left_jaw_{n}") for n in range(3)], 0] = points[0, names.index("left_eye_outer"), 0] + 5
+    assert float(yaw_and_pitch(points, names)[0]) == pytest.approx(65, abs=0.1)

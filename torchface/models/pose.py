@@ -6,24 +6,25 @@ import torch
 from torch import Tensor
 
 from torchface.errors import InputError, check_shape
+from torchface.nn.precision import widen
 from torchface.points import EYE_CORNERS, indices
 
-# A generic adult face in millimetres: x to its left, y down, z backward. It leaves out what moves most: the pupils,
-# the eyelids, the brows and the lower jaw.
+# An average face in millimetres: x to its left, y down, z backward. It is triangulated from the five cameras of MUCT's
+# training set, and leaves out what moves most: the pupils, the eyelids, the brows and the lower jaw.
 _MIDDLE = {
-    "nose_bridge_0": (0.0, -2.0, -19.0),
-    "nose_tip": (0.0, 34.0, -38.0),
-    "subnasal": (0.0, 47.0, -24.0),
-    "upper_lip": (0.0, 59.0, -24.0),
+    "nose_bridge_0": (0.0, -5.0, -14.0),
+    "nose_tip": (0.0, 29.0, -36.0),
+    "subnasal": (0.0, 44.0, -24.0),
+    "upper_lip": (0.0, 57.0, -23.0),
 }
 _LEFT = {
-    "eye_outer": (44.0, 0.0, 5.0),
-    "eye_inner": (18.0, 1.0, -1.0),
-    "nose_wing": (13.0, 43.0, -16.0),
-    "mouth_corner": (27.0, 65.0, -5.0),
-    "jaw_0": (72.0, 5.0, 60.0),
-    "jaw_1": (71.0, 25.0, 58.0),
-    "jaw_2": (68.0, 44.0, 56.0),
+    "eye_outer": (44.0, 0.0, 2.0),
+    "eye_inner": (20.0, 0.0, -2.0),
+    "nose_wing": (15.0, 39.0, -20.0),
+    "mouth_corner": (27.0, 65.0, -4.0),
+    "jaw_0": (71.0, 5.0, 47.0),
+    "jaw_1": (71.0, 24.0, 42.0),
+    "jaw_2": (68.0, 42.0, 39.0),
 }
 HEAD = (
     _MIDDLE
@@ -49,11 +50,16 @@ def yaw_and_pitch(points: Tensor, names: Sequence[str]) -> tuple[Tensor, Tensor]
     if missing := [name for name in needed if name not in names]:
         raise InputError(f"yaw and pitch need the points {', '.join(missing)}, which these faces lack")
     used = [name for name in HEAD if name in names]
+    # The jaw's points steady the pitch. But the far ones slide along the outline, and would hold the yaw under 55°.
+    x, y, z = _line_of_sight(points, names, [name for name in used if "jaw" not in name])
+    _, down, back = _line_of_sight(points, names, used)
+    return torch.atan2(x, torch.hypot(y, z)).rad2deg(), torch.atan2(-down, back).rad2deg()
+
+
+def _line_of_sight(points: Tensor, names: Sequence[str], used: Sequence[str]) -> tuple[Tensor, ...]:
+    """Its x, y and z in the head's frame: the cross product of the least-squares camera's two rows."""
     head = torch.tensor([HEAD[name] for name in used], dtype=torch.float64)
-    seen = points[:, indices(names, used)].to(torch.promote_types(points.dtype, torch.float32))
+    seen = widen(points[:, indices(names, used)])
     solver = torch.linalg.pinv(head - head.mean(0)).to(seen)
-    # The least-squares camera's two rows span the picture's plane in the head's frame, so their cross product is the
-    # line of sight. A product and a sum, since autocast would round a matmul.
-    rows = (solver[..., None] * (seen - seen.mean(1, keepdim=True))[:, None]).sum(2)
-    x, y, z = torch.linalg.cross(rows[..., 0], rows[..., 1]).unbind(-1)
-    return torch.atan2(x, torch.hypot(y, z)).rad2deg(), torch.atan2(-y, z).rad2deg()
+    rows = (solver[..., None] * (seen - seen.mean(1, keepdim=True))[:, None]).sum(2)  # autocast would round a matmul
+    return torch.linalg.cross(rows[..., 0], rows[..., 1]).unbind(-1)

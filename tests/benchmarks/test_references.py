@@ -1,10 +1,11 @@
-"""The benchmarks' changes to a photo must move its labels exactly with its pixels, or their figures mean nothing."""
+"""What the benchmarks take as the truth must be right, or their figures mean nothing."""
 
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 import torch
+from scipy.spatial.transform import Rotation
 
 from torchface.io.labels import Photo
 
@@ -51,3 +52,11 @@ def test_only_a_sections_own_lines_are_rewritten(load, tmp_path):
     assert page.read_text() == "a\n<!-- x -->\nnew \\1\n<!-- /x -->\nb\n"
     with pytest.raises(SystemExit):
         load("report").rewrite(page, "y", "new")
+
+
+def test_the_angles_between_cameras_come_from_the_points_alone(load):
+    solid = torch.randn(11, 3, generator=torch.Generator().manual_seed(0)).numpy()
+    turns = Rotation.from_euler("ZYX", [[0, 0, 0], [5, 12, 0], [-9, 30, 0], [0, 0, 17], [20, 0, -8]], degrees=True)
+    views = torch.stack([torch.tensor(turn.apply(solid)[:, :2] * (2 + n) + 7 * n) for n, turn in enumerate(turns)])
+    sight = load("accuracy_pose").lines_of_sight(views)
+    assert (sight[1:] @ sight[0]).acos().rad2deg().tolist() == pytest.approx([12, 30, 17, 8], abs=1e-3)
