@@ -51,3 +51,20 @@ def test_given_boxes(tmp_path):
 def test_a_checkpoint_is_not_overwritten(tmp_path):
     done = CliRunner().invoke(main, ["export", str(tmp_path / "model.safetensors")])
     assert done.exit_code == 1 and ".onnx" in done.output
+
+
+def test_a_fixed_size(tmp_path):
+    graph = session(tmp_path, "--width=400", "--height=330", "--min-face=50")
+    assert graph.get_inputs()[0].shape[1:] == [3, 330, 400]
+    images = torch.cat([IMAGE, IMAGE * 0, IMAGE.flip(3)])[..., :330, :400]
+    faces = Landmarker.pretrained(min_face=50)(images)
+    assert faces.image_index.tolist() == [0, 2]
+    same(graph, faces, images=images)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"), [(["--width=9"], "go together"), (["--width=99999", "--height=99999"], "pixels in all")]
+)
+def test_a_bad_size(tmp_path, options, cause):
+    done = CliRunner().invoke(main, ["export", str(tmp_path / "job.onnx"), *options])
+    assert done.exit_code and cause in done.output and not list(tmp_path.iterdir())

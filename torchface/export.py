@@ -4,12 +4,15 @@ import copy
 import json
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torchface.errors import InputError
 from torchface.io.atomic import atomic_path
 from torchface.io.checkpoint import Source
+from torchface.io.images import MAX_PIXELS
 from torchface.models.landmarker import Landmarker
+from torchface.nn.pyramid import LUMA
 
 OUTPUTS = ("points", "confidence", "inliers", "boxes", "scores", "roll", "image_index")
 
@@ -19,27 +22,40 @@ class _Job(nn.Module):
         super().__init__()
         self.model = copy.deepcopy(model).cpu().float().eval()
         self.model.value_range = (0, 1)
+        self.luma = nn.Buffer(torch.tensor(LUMA).view(1, 3, 1, 1) / (255 * sum(LUMA)))
 
     def forward(self, images: Tensor, boxes: Tensor | None = None, index: Tensor | None = None) -> tuple[Tensor, ...]:
-        # ONNX Runtime has few int16 kernels, so the pyramid is float here.
-        faces = self.model(images / 255, boxes, image_index=index)
+        # ONNX Runtime has few int16 kernels, so the pyramid is float here, and one product makes the grey.
+        grey = F.conv2d(images.float(), self.luma)
+        faces = self.model(grey, boxes, image_index=index)
         return tuple(getattr(faces, name) for name in OUTPUTS)
 
 
-def export_onnx(model: Landmarker, path: Source, *, boxes: bool = False) -> None:
+def _index_select(values, dim: int, index):  # type: ignore[no-untyped-def]  # the exporter reads the annotations
+    """From a vector, ONNX Runtime's GatherElements is three times as fast as its Gather."""
+    from onnxscript import opset18
+
+    return (opset18.GatherElements if len(values.shape) == 1 else opset18.Gather)(values, index, axis=dim)
+
+
+def export_onnx(model: Landmarker, path: Source, *, boxes: bool = False, size: tuple[int, int] | None = None) -> None:
     """Write a graph that takes `images`, uint8 `(B, 3, H, W)` of any size, and gives the tensors of `Faces`.
 
     With `boxes`, it has no detector, and also takes `given_boxes` `(N, 4)` and `given_index` `(N,)`.
+    With `size`, a height and a width, it takes images of that size alone, and is faster.
     The point names are in the file's metadata.
     """
     if not boxes and model.detector is None:
         raise InputError("this model has no detector, so its graph must take boxes")
+    if size is not None and not (len(size) == 2 and min(size) > 0 and size[0] * size[1] <= MAX_PIXELS):
+        raise InputError(f"size must be a height and a width of 1 to {MAX_PIXELS:,} pixels in all, not {size}")
     try:
         import onnxscript  # noqa: F401
     except ImportError as error:
         raise InputError('exporting needs the onnx extra: pip install "torchface[onnx]"') from error
     any_size = torch.export.Dim.DYNAMIC
-    inputs = {"images": (torch.zeros(2, 3, 1500, 2100, dtype=torch.uint8), {0: any_size, 2: any_size, 3: any_size})}
+    example = torch.zeros(2, 3, *(size or (1500, 2100)), dtype=torch.uint8)
+    inputs = {"images": (example, dict.fromkeys((0,) if size else (0, 2, 3), any_size))}
     if boxes:
         inputs["given_boxes"] = torch.tensor([[0.0, 0.0, 90.0, 90.0]]).repeat(5, 1), {0: any_size}
         inputs["given_index"] = torch.zeros(5, dtype=torch.long), {0: any_size}
@@ -51,6 +67,7 @@ def export_onnx(model: Landmarker, path: Source, *, boxes: bool = False) -> None
             input_names=list(inputs),
             output_names=OUTPUTS,
             dynamic_shapes=shapes,
+            custom_translation_table={torch.ops.aten.index_select.default: _index_select},
             verbose=False,
         )
     assert program is not None
