@@ -35,6 +35,9 @@ class Clip:
         first = self.frames[0]
         steps = (torch.arange(3 * size) - (3 * size - 1) / 2) / 3
         x, y = (centres[..., None] + cell[:, None, None] * steps).round().long().to(first.device).unbind(1)
-        x, y = x.clamp(0, first.shape[2] - 1)[:, None], y.clamp(0, first.shape[1] - 1)[..., None]
-        samples = torch.stack([self.frames[n][len(first) // 2][y, x] for n in (times - self.start).tolist()])
-        return F.avg_pool2d(samples.float() / (1 if first.is_floating_point() else 255), 3).cpu()
+        at = x.clamp(0, first.shape[2] - 1)[:, None] + first.shape[2] * y.clamp(0, first.shape[1] - 1)[..., None]
+        # The nine come first, so that their sum is over whole planes.
+        at = F.pixel_unshuffle(at[:, None], 3).transpose(0, 1).flatten()
+        greens = (self.frames[n][len(first) // 2].flatten() for n in (times - self.start).tolist())
+        samples = torch.stack([green.index_select(0, at) for green in greens]).view(len(times), 9, -1, size, size)
+        return samples.float().mean(1).cpu() / (1 if first.is_floating_point() else 255)

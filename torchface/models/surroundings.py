@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchface.errors import on_host
 from torchface.models.inputs import stacked
-from torchface.nn.pyramid import LEAST_SIDE, Croppable, Pyramid
+from torchface.nn.pyramid import LEVELS, Croppable, Pyramid
 
 _FEW_PIXELS = 500_000
 """Their whole pyramid costs less than placing windows does."""
@@ -43,22 +43,25 @@ class Surroundings:
     def _windows(self, index: Tensor, matrix: Tensor, size: int) -> Tensor | None:
         """The window that holds each crop; None once the pyramid is of the whole images."""
         # A window starts on a pixel of the coarsest level that is read, so its levels are the whole image's.
-        grid, limits = 1 << int(Pyramid.level_for(matrix, size).max()), self.sizes[index]
+        level = max(int(Pyramid.level_for(matrix, size).max()), 1)
+        grid, limits = 1 << level, self.sizes[index]
         centre, reach = matrix[..., 2], matrix[..., :2].abs().sum(2) / 2 + 2 * grid
         low = (centre - reach).minimum(limits - 3 * grid).clamp_min(0).long()
         high = (centre + reach + 1).clamp_min(3 * grid).minimum(limits).long()
         holds = ((self.low <= low[:, None]) & (high[:, None] <= self.high)).all(2) & (self.index == index[:, None])
         if grid <= self.grid and holds.any(1).all():
             return holds.max(1).indices
+        # A small image's own pyramid repeats its edge, and so must its window's.
+        levels = level + 1 if limits.min() >= 1 << LEVELS else LEVELS
         # Windows of one size make one batch. One that is pushed in from the far edge must stay on the grid.
-        sides = ((high - low).amax(0) + grid).clamp_min(LEAST_SIDE).minimum(limits)
+        sides = ((high - low).amax(0) + grid).clamp_min(1 << levels).minimum(limits)
         sides += (limits - sides) % grid
         if sides.prod(1).sum() < 0.7 * self.sizes.prod(1).sum():
             low = (((low + high - sides) // 2 + grid // 2) // grid * grid).clamp_min(0).minimum(limits - sides)
             self.index, self.low, self.high, self.grid = index, low, low + sides, grid
             places = zip(index.tolist(), low.tolist(), self.high.tolist(), strict=True)
             windows = [self.images[n][:, top:bottom, left:right] for n, (left, top), (right, bottom) in places]
-            self.pyramid = Pyramid.build(stacked(windows))
+            self.pyramid = Pyramid.build(stacked(windows), levels)
             return torch.arange(len(index))
         self.whole, self.pyramid = True, Pyramid.build(self.batches if len(self.batches) == 1 else stacked(self.images))
         return None

@@ -15,8 +15,6 @@ from torchface.nn.parts import cat, in_parts, join, most
 from torchface.nn.precision import widen
 
 LEVELS = 8
-LEAST_SIDE = 1 << LEVELS
-"""A smaller image has its edge repeated, so that every level has at least 2×2 pixels."""
 SCALE_PIXELS = 700_000
 """On the host, `shrink` gives about this many at a time."""
 LUMA = (10, 19, 3)
@@ -67,14 +65,19 @@ def _level(step: Tensor) -> Tensor:
     return step.clamp(1, 2 ** (LEVELS - 1)).log2().round()
 
 
-def _levels(images: Tensor) -> Iterator[Tensor]:
+def _held(size: Sequence[int], levels: int) -> list[int]:
+    """A small image has its edge repeated to this size, so that every level has at least 2×2 pixels."""
+    return [most(side, 1 << levels) for side in size]
+
+
+def _levels(images: Tensor, count: int) -> Iterator[Tensor]:
     """Every level of every image, in order. The first, which is the largest, may come in several parts."""
     halves = []
-    for (part,) in in_parts(400_000 // (images.shape[2] * images.shape[3]), images):
-        yield (grey := _padded(_luma(part), LEAST_SIDE, LEAST_SIDE))
+    for (part,) in in_parts(200_000 // (images.shape[2] * images.shape[3]), images):
+        yield (grey := _padded(_luma(part), *_held(part.shape[2:], count)))
         halves.append(_halve(grey))
     yield (grey := cat(halves))
-    for _ in range(LEVELS - 2):
+    for _ in range(count - 2):
         yield (grey := _halve(grey))
 
 
@@ -111,26 +114,29 @@ class Pyramid:
     pixels: Tensor
     """(T,)"""
     table: Tensor
-    """(B, LEVELS, 3): each level's start in `pixels`, width and height."""
+    """(B, levels, 3): each level's start in `pixels`, width and height."""
     white: float
     """The value in `pixels` that reads as 1."""
     batches: Sequence[Batch] = ()
     """Those that it was built from."""
 
     @classmethod
-    def build(cls, batches: Sequence[Tensor]) -> Self:
-        """From batches `(B, 1 or 3, H, W)`, all uint8 or all float in 0..1. Images are numbered through the batches."""
+    def build(cls, batches: Sequence[Tensor], levels: int = LEVELS) -> Self:
+        """From batches `(B, 1 or 3, H, W)`, all uint8 or all float in 0..1. Images are numbered through the batches.
+
+        With fewer `levels`, down to two, it serves only crops whose `level_for` is among them.
+        """
         tables, layout, first, start = [], [], 0, 0
         for images in batches:
-            count, (height, width) = images.shape[0], (most(size, LEAST_SIDE) for size in images.shape[2:])
-            steps = 2 ** torch.arange(LEVELS, device=images.device)
+            count, (height, width) = images.shape[0], _held(images.shape[2:], levels)
+            steps = 2 ** torch.arange(levels, device=images.device)
             widths, heights = torch.full_like(steps, width) // steps, torch.full_like(steps, height) // steps
             areas, numbers = widths * heights, torch.arange(count, device=images.device)[:, None]
             starts = start + count * (areas.cumsum(0) - areas) + numbers * areas
             tables.append(torch.stack(torch.broadcast_tensors(starts, widths, heights), 2))
             layout.append(Batch(first, count, start, images.shape[2:]))
-            first, start = first + count, start + count * _area(height, width, LEVELS)
-        parts = (level.flatten() for images in batches for level in _levels(images))
+            first, start = first + count, start + count * _area(height, width, levels)
+        parts = (level.flatten() for images in batches for level in _levels(images, levels))
         pixels = join(parts, start, any(images.requires_grad for images in batches))
         return cls(pixels, torch.cat(tables), 32 if pixels.is_floating_point() else _WHITE, layout)
 
@@ -171,7 +177,7 @@ class Pyramid:
             x, y = (torch.arange(size, device=step.device, dtype=dtype) + 0.5 for size in (columns, rows))
             yield self.sample(self.numbers()[batch], x * step - 0.5, y[:, None] * step - 0.5, step.flatten())
             return
-        height, width = (most(side, LEAST_SIDE) for side in size)
+        height, width = _held(size, self.table.shape[1])
         level = min(max(round(math.log2(span / per)), 0), LEVELS - 1)
         start, height, width = start + count * _area(height, width, level), height // 2**level, width // 2**level
         images = self.pixels.narrow(0, start, count * height * width).view(count, 1, height, width)
