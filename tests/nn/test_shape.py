@@ -87,6 +87,18 @@ def test_an_unconfident_point_is_supplied():
     torch.testing.assert_close(fit.points, truth, atol=0.1, rtol=0)
 
 
+def test_unsure_points_that_alone_show_a_bend_are_followed():
+    """As the far side of the jaw does on a turned head."""
+    side = MEAN[:, 0] > 0.9
+    squeeze = torch.stack([-0.4 * side, torch.zeros(12)], 1)
+    model = ShapeModel(12, modes=1, tolerance=0.05, reach=0.6, min_confidence=0.5, rounds=1)
+    model.fit(MEAN + torch.linspace(-1, 1, 50)[:, None, None] * squeeze)
+    truth = 100 * (MEAN + squeeze)[None]
+    fit = model(truth[:, :, None], torch.where(side, 0.3, 0.9)[None, :, None])
+    assert torch.equal(fit.inliers[0], ~side)
+    torch.testing.assert_close(fit.points, truth, atol=1, rtol=0)
+
+
 def test_gradcheck():
     candidates, confidence, wrong = with_decoys(posed(2) + torch.randn(2, 12, 2), 2)
     confidence[..., 1][wrong] = -1
