@@ -11,7 +11,7 @@ from recipe import start
 from torchface.train import Options, train_detector
 
 if __name__ == "__main__":
-    output, options = start("detector", Options(steps=39_215, batch_size=64, lr=8e-4, weight_decay=0.05))
+    output, options = start("detector", Options(steps=62_640, batch_size=64, lr=8e-4, weight_decay=0.05))
     wider = sets.wider(6.5)
     # A narrower face is a blob, and a verifier that accepted it would accept every blob.
     photos = [replace(p, ignore=p.ignore | (p.boxes[:, 2] - p.boxes[:, 0] < 17)) for p in wider.labels.photos]

@@ -23,7 +23,7 @@ def test_one_box_at_every_size(image, width, device):
     assert abs(float(found.roll)) < 15
 
 
-@pytest.mark.parametrize("size", [48, 112, 700])
+@pytest.mark.parametrize("size", [131, 132, 527, 528, 48, 112, 700])
 def test_a_face_that_fills_the_frame(image, size):
     assert len(Detector.pretrained()(resize(image[:, 62:178, 167:283], [size]))) == 1
 

@@ -14,8 +14,9 @@ from torchface.errors import on_host
 from torchface.nn.parts import least, most
 
 SMALLEST = 20
-"""The network reads faces from this many pixels wide to four times that, with a margin at both ends."""
-LEAST_SIDE = 16
+"""The network reads faces from this many pixels wide to six times that, with a margin at both ends."""
+LEAST_SIDE = 33
+"""A photo with a shorter side at some scale holds no face that is too large for the scale before."""
 GRID = 32
 """A scale is searched on a canvas whose sides are multiples of this, so that photos of like sizes share a batch."""
 MIDDLE = 0.45
@@ -51,11 +52,11 @@ def scales(size: Sequence[int], min_face: float | None) -> Iterator[Scale]:
     """Scales a factor of four apart, from the one at which `min_face` is `SMALLEST` to one for a frame-filling face.
 
     >>> [scale[:2] for scale in scales((480, 640), None)]
-    [(480, 640), (128, 160), (32, 64)]
+    [(480, 640), (128, 160)]
     """
     height, width = size
     if min_face is None:  # max(20, long side / 100)
-        span, per, count = most(most(height, width), 100 * SMALLEST), 100 * SMALLEST, 4
+        span, per, count = most(most(height, width), 100 * SMALLEST), 100 * SMALLEST, 3
     else:
         span, per = round(min_face * 16), 16 * SMALLEST
         count = 1 + sum(min_face * 4**level < 16_000 for level in range(1, 7))

@@ -13,8 +13,8 @@ from torchface.points import IBUG_68
 @dataclass(frozen=True)
 class DetectorSettings:
     widths: Sequence[int] = (32, 32, 64, 96)
-    depths: Sequence[int] = (0, 2, 3, 3)
-    merges: Sequence[int] = (2, 1)
+    depths: Sequence[int] = (0, 2, 2, 2)
+    merges: Sequence[int] = (1, 1)
     prototypes: int = 4
     verifier: bool = True
     """Whether the most doubtful candidates get a second look."""

@@ -64,8 +64,8 @@ class DetectionTask(Task):
         size = (views.sizes[..., :1] * views.sizes[..., 1:]).sqrt()
         gap = torch.hypot(views.centres[..., :1] - x, views.centres[..., 1:] - y)  # (N, G, cells)
         ratio, nearest = (gap / (0.17 * size).clamp_min(0.75 * stride)).min(1)
-        too_large = size > 170
-        counts = ~views.ignore & (size[..., 0] >= 16) & (size[..., 0] <= 120)
+        too_large = size > 195
+        counts = ~views.ignore & (size[..., 0] >= 16) & (size[..., 0] <= 150)
         positive = (ratio < 1) & counts.gather(1, nearest)
         unclear = (gap < (torch.where(counts[..., None], 0.3, 0.6) * size).clamp_min(1.25 * stride)) & ~too_large
         labelled = views.labelled[:, stride // 2 :: stride, stride // 2 :: stride].flatten(1)

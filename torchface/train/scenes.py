@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from torchface.nn.affine import invert, transform
@@ -87,7 +88,7 @@ class Scenes:
         photo, anchor = self.photos[index], self.objects[row]
         size = (anchor[:, 2] * anchor[:, 3]).sqrt()
         # Now and then the object is too large for this scale, so that its parts are learned as background.
-        wanted = torch.where(random.chance(0.06), random.log_uniform(170, 400), random.log_uniform(17, 112))
+        wanted = torch.where(random.chance(0.06), random.log_uniform(200, 400), random.log_uniform(17, 140))
         wanted = torch.where(random.chance(0.3), random.log_uniform(18, 45), wanted)
         wanted = torch.where(wanted > 3.5 * size, size * random.log_uniform(1, 3.5), wanted)
         step = torch.where(row >= 0, size / wanted, random.log_uniform(0.3, 3))
@@ -103,8 +104,12 @@ class Scenes:
         depth = x.minimum(width - 1 - x).minimum(y).minimum(height - 1 - y) / step[:, None, None]
 
         inverse, shown = invert(view), (size / step)[:, None]
-        place = transform(inverse, anchor[:, None, :2])[:, 0] + random.normal(0.35, 2) * shown
-        patch = Patch.draw(place + 1e4 * random.chance(0.7, 1), random.log_uniform(0.12, 0.5, 2) * shown)
+        # A large patch stands to one side, as a sign or a shoulder does, and leaves about half of the object.
+        large, side = random.chance(0.35, 1), F.normalize(random.normal(1, 2))
+        radii = torch.where(large, random.uniform(0.55, 0.75, 2), random.log_uniform(0.12, 0.5, 2))
+        away = torch.where(large, side * random.uniform(0.65, 0.95, 1), random.normal(0.35, 2))
+        place = transform(inverse, anchor[:, None, :2])[:, 0] + away * shown
+        patch = Patch.draw(place + 1e4 * random.chance(0.6, 1), radii * shown)
         around = similarity(size * 2, degrees, centre).roll(1, 0)
         crops = cover(patch.depth(line, line[:, None]), crops, clutter(self.pyramid, index.roll(1), around, SIDE))
 
