@@ -1,11 +1,13 @@
-"""The second stage of the default landmarker: it learns from the large one. Run student.py first."""
+"""The second stage of the default landmarker. Run student.py and labeller.py first."""
 
 from recipe import start
-from student import labelled_sets
+from wild import every_set, reshaped
 
 from torchface.train import Options, distil
 
 if __name__ == "__main__":
-    output, options = start("distilled", Options(steps=22_000, batch_size=64, lr=5e-4, weight_decay=0.05))
-    student, teacher = (output.with_name(f"{name}.safetensors") for name in ("student", "teacher"))
-    distil(labelled_sets(teacher, options), output, options, student=student, teacher=teacher)
+    output, options = start("distilled", Options(steps=38_000, batch_size=64, lr=6e-4, weight_decay=0.05))
+    runs = output.parent
+    data = every_set(runs, options)
+    student = reshaped(runs / "student.safetensors", data, runs / "student.reshaped.safetensors")
+    distil(data, output, options, student=student, teacher=runs / "teacher.safetensors")

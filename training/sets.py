@@ -62,3 +62,7 @@ def no_faces(weight: float) -> LabelledSet:
     """The photos with odd ids, which are the first, third... of the label file. The others are a test set."""
     labels = read("no-faces")
     return split(replace(labels, photos=labels.photos[::2]), str, 25, weight, True)
+
+
+def weighted(data: list[LabelledSet], *weights: float) -> list[LabelledSet]:
+    return [replace(labelled, weight=weight) for labelled, weight in zip(data, weights, strict=True)]

@@ -223,17 +223,23 @@ def test_the_shape_reaches_as_far_as_the_labels():
     assert model.shape(shapes[:, :, None], torch.ones(200, 6, 1)).inliers.all()
 
 
-def test_a_student_learns_the_teachers_points_not_the_labels(tmp_path):
+@pytest.mark.parametrize(("moved", "least", "most"), [(8, -2, 2), (70, 3, 10)])
+def test_a_student_learns_from_its_teacher_unless_that_misses_the_whole_face(tmp_path, moved, least, most):
     image = read_image(torchface.SAMPLE)
     face, before = Landmarker.pretrained("large")(image), Landmarker.pretrained()
-    photo = Photo(torchface.SAMPLE, face.boxes, face.points + torch.tensor([0, 4]), torch.tensor([False]), ((),))
+    points = face.points.clone()
+    points[:, :moved, 1] += 7
+    photo = Photo(torchface.SAMPLE, face.boxes, points, torch.tensor([False]), ((),))
     labels, output = Labels(torchface.SAMPLE, face.names, [photo] * 3), tmp_path / "a.safetensors"
-    distil(labels, output, replace(QUICK, steps=20, lr=5e-4), student="default", teacher="large")
+    distil(labels, output, replace(QUICK, steps=25, lr=1e-3), student="default", teacher="large")
     after = Landmarker.pretrained(tmp_path / "a.last.safetensors")
     assert not torch.equal(*(next(model.finder.features.parameters()) for model in (before, after)))
-    assert (after(image).points - face.points).norm(dim=2).mean() < 1.5
+    assert least < (after(image).points - face.points)[0, :8, 1].mean() < most
+
+
+def test_a_teacher_must_match_its_student(triangles, tmp_path):
     with pytest.raises(InputError, match="teacher"):
-        distil(labels, tmp_path / "b.safetensors", QUICK, student="default", teacher="paper")
+        distil(triangles, tmp_path / "b.safetensors", QUICK, student="default", teacher="paper")
 
 
 def test_a_refiner_is_learned_and_the_rest_is_kept(triangles, tmp_path, device):

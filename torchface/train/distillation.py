@@ -9,7 +9,7 @@ from torchface.models.landmarker import Landmarker
 from torchface.nn.pyramid import standardize
 from torchface.train.augment import Random, apply, similarity, ticks
 from torchface.train.faces import SPARE, Objects, Views
-from torchface.train.landmark_task import AFTER_FRAMER, LandmarkTask
+from torchface.train.landmark_task import AFTER_FRAMER, LandmarkTask, errors_of
 from torchface.train.loop import fit
 from torchface.train.options import Data, Options, describe, labelled_sets
 from torchface.train.placing import objects_for
@@ -28,12 +28,15 @@ def distil(
     model.detector, model.info = None, describe(sets, model.info)
     for network in filter(None, (model.finder, model.framer)):
         network.requires_grad_()
-    fit(Distillation(model, *objects_for(model, sets, run, 2 * better.settings.crop), better), run)
+    fit(Distillation(model, *objects_for(model, sets, run, 2 * better.settings.crop, framed=False), better), run)
     return Landmarker.pretrained(run.best)
 
 
 class Distillation(LandmarkTask):
-    """A small network learns a few thousand faces by heart. It cannot do that with their millions of blends."""
+    """A small network learns a few thousand faces by heart. It cannot do that with their millions of blends.
+
+    The objects that the teacher gets wrong are learned from their labels instead.
+    """
 
     steadiness = 20.0
 
@@ -44,10 +47,23 @@ class Distillation(LandmarkTask):
         # Its methods alone, so that the teacher is no part of the state that is saved.
         self.answer, self.candidates = teacher.finder.__call__, teacher.finder.candidates
         self.crop = teacher.settings.crop
+        wrong = errors_of(teacher, training) > self.near / 2
+        self.easy, self.hard = training[~wrong], training[wrong]
+        self.hard_share = float(self.hard.weights.sum() / training.weights.sum())
 
     @torch.no_grad()
     def lesson(self, count: int) -> Views:
-        settings, objects, count = self.model.settings, self.objects, max((count + 1) // 2, 2)
+        settings, count = self.model.settings, (count + 1) // 2
+        margin, hard = settings.margin * (1 + SPARE / settings.crop), round(count * self.hard_share)
+        parts = [self._blends(max(count - hard, 2))] if hard < count else []
+        if hard:
+            parts.append(self.hard.views(hard, self.hard.frames, AFTER_FRAMER, settings.crop + SPARE, margin))
+        views = Views(*map(torch.cat, zip(*parts, strict=True)))
+        return self.objects.spoil(views, margin, 0.5).twice(settings.crop, settings.margin)
+
+    def _blends(self, count: int) -> Views:
+        """With the teacher's points."""
+        settings, objects = self.model.settings, self.easy
         wider = 1 + SPARE / settings.crop
         border = round(self.crop * (wider - 1) / 2)
         size = self.crop + 2 * border
@@ -70,5 +86,4 @@ class Distillation(LandmarkTask):
         grid = torch.stack(torch.meshgrid(line, line, indexing="xy"), 2).expand(count, -1, -1, -1)
         small = F.grid_sample(crops, grid, padding_mode="border", align_corners=False)
         unseen = views.covered | (confidence < 0.3)
-        views = objects.spoil(Views(small, points, torch.ones_like(unseen), unseen), settings.margin * wider, 0.45)
-        return views.twice(settings.crop, settings.margin)
+        return Views(small, points, torch.ones_like(unseen), unseen)

@@ -69,7 +69,7 @@ class Objects:
     frames: Tensor
     weights: Tensor
 
-    def __getitem__(self, rows: Tensor) -> "Objects":
+    def __getitem__(self, rows: Tensor | slice) -> "Objects":
         return Objects(self.pyramid, self.mirror, *(column[rows] for column in self._columns()))
 
     def with_mirror_images(self) -> "Objects":

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from torchface.models.candidates import Maps
 from torchface.models.landmarker import Landmarker
-from torchface.nn.affine import invert, scale_of, transform
+from torchface.nn.affine import scale_of
 from torchface.nn.embedding import fold_norms
 from torchface.nn.mce import MCELoss
 from torchface.points import EYE_CORNERS, indices
@@ -18,6 +18,14 @@ from torchface.train.loop import Task
 AFTER_FRAMER = Jitter(shift=0.028, log_size=0.045, degrees=5.5)
 BOX_ALONE = Jitter(shift=0.04, log_size=0.075, degrees=7)
 ANY_BOX = Jitter(shift=0.11, log_size=0.17, degrees=20)
+
+
+def errors_of(model: Landmarker, objects: Objects) -> Tensor:
+    """`(N,)`: the mean error of each object's labelled points, in frames, with its box given."""
+    pieces = zip(objects.index.split(32), objects.box_frames.split(32), strict=True)
+    points = torch.cat([model.locate(objects.pyramid, *piece)[1] for piece in pieces])
+    distance = (points - objects.points).norm(dim=2) / scale_of(objects.frames)[:, None]
+    return (distance * objects.known).sum(1) / objects.known.sum(1)
 
 
 class LandmarkTask(Task):
@@ -128,15 +136,9 @@ class LandmarkTask(Task):
 
     def validate(self) -> tuple[float, Landmarker]:
         """The mean error in % of the frame, each object capped at 10, with boxes given."""
-        model, held = self.calibrated(), self.validation
-        errors = []
-        for rows in torch.arange(min(len(held.index), 2000), device=held.index.device).split(64):
-            points = model.locate(held.pyramid, held.index[rows], held.box_frames[rows])[1]
-            back = invert(held.frames[rows])
-            distance = (transform(back, points) - transform(back, held.points[rows])).norm(dim=2)
-            errors.append((distance * held.known[rows]).sum(1) / held.known[rows].sum(1))
-        error, weights = torch.cat(errors).clamp_max(0.1), held.weights[:2000]
-        return 100 * float((error * weights).sum() / weights.sum()), model
+        model, held = self.calibrated(), self.validation[:2000]
+        error = errors_of(model, held).clamp_max(0.1)
+        return 100 * float((error * held.weights).sum() / held.weights.sum()), model
 
     def calibrated(self) -> Landmarker:
         """The model to save. Its confidence is the chance that a held-out point is in view and right."""

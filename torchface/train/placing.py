@@ -106,11 +106,11 @@ class Packed:
 
 
 def objects_for(
-    model: Landmarker, sets: Sequence[LabelledSet], run: Run, pixels: float
+    model: Landmarker, sets: Sequence[LabelledSet], run: Run, pixels: float, framed: bool
 ) -> tuple[Objects, Objects, float]:
     """The training and validation objects, and their frames' scale, for a trained model that keeps its shape."""
     packed = Split.of(sets, run.options, model.names).pack(run, pixels)
-    objects, scale = packed.place(model, mirror_partners(model.names, model.shape.mean, None), framed=True)
+    objects, scale = packed.place(model, mirror_partners(model.names, model.shape.mean, None), framed)
     return objects[packed.training], objects[~packed.training], scale
 
 

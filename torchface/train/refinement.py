@@ -47,7 +47,7 @@ def train_refiner(
             add_norms(base.refiner)
     base.refiner.requires_grad_()
     sharpest = Refiner.crop / min(part.side for part in parts)
-    fit(Refinement(base, *objects_for(base, sets, run, 2 * sharpest)), run)
+    fit(Refinement(base, *objects_for(base, sets, run, 2 * sharpest, framed=True)), run)
     return Landmarker.pretrained(run.best)
 
 
