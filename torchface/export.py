@@ -2,9 +2,9 @@
 
 import copy
 import json
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torchface.errors import InputError
@@ -22,20 +22,29 @@ class _Job(nn.Module):
         super().__init__()
         self.model = copy.deepcopy(model).cpu().float().eval()
         self.model.value_range = (0, 1)
-        self.luma = nn.Buffer(torch.tensor(LUMA).view(1, 3, 1, 1) / (255 * sum(LUMA)))
+        self.luma = nn.Buffer(torch.tensor([LUMA]) / (255 * sum(LUMA)))
 
     def forward(self, images: Tensor, boxes: Tensor | None = None, index: Tensor | None = None) -> tuple[Tensor, ...]:
         # ONNX Runtime has few int16 kernels, so the pyramid is float here, and one product makes the grey.
-        grey = F.conv2d(images.float(), self.luma)
+        grey = (self.luma @ images.float().flatten(2)).unflatten(2, images.shape[2:])
         faces = self.model(grey, boxes, image_index=index)
         return tuple(getattr(faces, name) for name in OUTPUTS)
 
 
-def _index_select(values, dim: int, index):  # type: ignore[no-untyped-def]  # the exporter reads the annotations
-    """From a vector, ONNX Runtime's GatherElements is three times as fast as its Gather."""
-    from onnxscript import opset18
+def _translations() -> dict[Any, Any]:
+    """Operations that ONNX Runtime runs several times as fast in these forms as in the exporter's own."""
+    try:
+        from onnxscript import opset18 as op
+    except ImportError as error:
+        raise InputError('exporting needs the onnx extra: pip install "torchface[onnx]"') from error
 
-    return (opset18.GatherElements if len(values.shape) == 1 else opset18.Gather)(values, index, axis=dim)
+    def index_select(values: Any, dim: int, index: Any) -> Any:
+        return (op.GatherElements if len(values.shape) == 1 else op.Gather)(values, index, axis=dim)
+
+    def lerp(start: Any, end: Any, weight: Any) -> Any:
+        return op.Add(start, op.Mul(weight, op.Sub(end, start)))
+
+    return {torch.ops.aten.index_select.default: index_select, torch.ops.aten.lerp.Tensor: lerp}
 
 
 def export_onnx(model: Landmarker, path: Source, *, boxes: bool = False, size: tuple[int, int] | None = None) -> None:
@@ -49,10 +58,6 @@ def export_onnx(model: Landmarker, path: Source, *, boxes: bool = False, size: t
         raise InputError("this model has no detector, so its graph must take boxes")
     if size is not None and not (len(size) == 2 and min(size) > 0 and size[0] * size[1] <= MAX_PIXELS):
         raise InputError(f"size must be a height and a width of 1 to {MAX_PIXELS:,} pixels in all, not {size}")
-    try:
-        import onnxscript  # noqa: F401
-    except ImportError as error:
-        raise InputError('exporting needs the onnx extra: pip install "torchface[onnx]"') from error
     any_size = torch.export.Dim.DYNAMIC
     example = torch.zeros(2, 3, *(size or (1500, 2100)), dtype=torch.uint8)
     inputs = {"images": (example, dict.fromkeys((0,) if size else (0, 2, 3), any_size))}
@@ -67,7 +72,7 @@ def export_onnx(model: Landmarker, path: Source, *, boxes: bool = False, size: t
             input_names=list(inputs),
             output_names=OUTPUTS,
             dynamic_shapes=shapes,
-            custom_translation_table={torch.ops.aten.index_select.default: _index_select},
+            custom_translation_table=_translations(),
             verbose=False,
         )
     assert program is not None
