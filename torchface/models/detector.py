@@ -200,7 +200,9 @@ class Detector(nn.Module):
         opinions = [verifier(verifier.cut(pyramid, *part)) for part in in_parts(64, index, frames)]
         evidence, turn = map(cat, zip(*opinions, strict=True))
         (cos, sin), (more_cos, more_sin) = before[:, 5:].unbind(1), turn.unbind(1)
-        turned = cos * more_cos - sin * more_sin, sin * more_cos + cos * more_sin
-        after = torch.stack([before[:, 0] + evidence + PRIOR, *before[:, 1:5].unbind(1), *turned], 1)
+        turned = torch.stack([cos * more_cos - sin * more_sin, sin * more_cos + cos * more_sin], 1)
+        # Most faces are upright, so where the search says that and the second look flatly differs, the search wins.
+        turned = torch.where(((cos > sin.abs()) & (more_cos < 0))[:, None], before[:, 5:], turned)
+        after = torch.cat([(before[:, 0] + evidence + PRIOR)[:, None], before[:, 1:5], turned], 1)
         rows = rows.index_put((chosen,), after.where(before[:, :1] > PLAUSIBLE, before))
         return by_score(rows.unflatten(0, (-1, size)))
