@@ -21,7 +21,7 @@ def corner_clip(path, prepare):
     pixels[:16, :16] = 255
     with av.open(str(path), "w") as container:
         stream = container.add_stream("h264", 25)
-        stream.width, stream.height = 64, 32
+        stream.codec_context.width, stream.codec_context.height = 64, 32
         prepare(stream)
         for _ in range(3):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
@@ -52,6 +52,16 @@ def test_frames_come_as_a_player_shows_them(tmp_path, turns, mirrored):
 def test_pixels_are_made_square(tmp_path):
     corner_clip(tmp_path / "a.mp4", lambda stream: setattr(stream.codec_context, "sample_aspect_ratio", Fraction(3, 2)))
     assert read_all(tmp_path / "a.mp4")[0].image.shape == (3, 32, 96)
+
+
+def test_a_tag_that_is_not_utf8_does_no_harm(tmp_path):
+    corner_clip(tmp_path / "a.mkv", lambda stream: stream.metadata.update(title="a summer"))
+    content = (tmp_path / "a.mkv").read_bytes()
+    assert b"a summer" in content
+    (tmp_path / "a.mkv").write_bytes(content.replace(b"a summer", "un été !".encode("latin-1")))
+    with VideoReader(tmp_path / "a.mkv") as video:
+        assert len(list(video)) == 3
+        assert isinstance(video.rate, Fraction) and video.rate == 25
 
 
 def test_bad_files_are_named(tmp_path):

@@ -56,9 +56,7 @@ class VideoReader:
             raise InputError(f"{self.path}: no such file")
         try:
             # A name is never a URL, and a playlist never reaches the network.
-            self._container = av.open(
-                f"file:{self.path}", options={"protocol_whitelist": "file"}, metadata_errors="ignore"
-            )
+            self._container = av.open(f"file:{self.path}", options={"protocol_whitelist": "file"})
         except av.FFmpegError as error:
             raise InputError(f"{self.path}: not a video that can be read ({error.strerror})") from error
         self._stream = self._container.streams.best("video")
@@ -66,7 +64,7 @@ class VideoReader:
             self._container.close()
             raise InputError(f"{self.path}: there is no video in this file that can be decoded")
         self._stream.codec_context.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
-        self.rate: Fraction = self._stream.average_rate or self._stream.guessed_rate or Fraction(25)
+        self.rate = Fraction(self._stream.average_rate or self._stream.guessed_rate or 25)
         self.count: int | None = self._stream.frames or None
 
     def __enter__(self) -> Self:
@@ -117,7 +115,8 @@ def write_video(path: str | os.PathLike[str], rate: float | Fraction = 30) -> It
     shape, done, last = None, 0, -1
     with atomic_path(Path(path).absolute()) as partial, av.open(partial, "w") as container:
         stream = container.add_stream(CODECS[suffix], Fraction(rate).limit_denominator(1001), {"crf": "18"})
-        stream.pix_fmt, stream.codec_context.time_base = "yuv420p", _TICK
+        codec = stream.codec_context
+        codec.pix_fmt, codec.time_base = "yuv420p", _TICK
 
         def write(image: Tensor, time: float | None = None) -> None:
             nonlocal shape, done, last
@@ -129,7 +128,7 @@ def write_video(path: str | os.PathLike[str], rate: float | Fraction = 30) -> It
                 np.pad(image.permute(1, 2, 0).numpy(force=True), padding, "edge"), "rgb24"
             )
             if shape is None:
-                shape, stream.width, stream.height = image.shape, frame.width, frame.height
+                shape, codec.width, codec.height = image.shape, frame.width, frame.height
             # Times must rise even in Matroska, which counts milliseconds.
             last = max(round((done / rate if time is None else time) / _TICK), last + 90 if done else 0)
             frame.pts, frame.time_base, done = last, _TICK, done + 1
