@@ -55,8 +55,8 @@ def test_any_object_is_learned(triangles, tmp_path, settings, device):
 
 
 def test_a_detector_is_learned(triangles, tmp_path, device):
-    options = replace(QUICK, steps=250, batch_size=6, lr=1e-2, device=str(device))
-    settings = DetectorSettings(widths=(16, 16, 24), depths=(0, 1, 2), merges=(1,), threshold=0.2)
+    options = replace(QUICK, steps=500, batch_size=6, lr=1e-2, device=str(device))
+    settings = DetectorSettings(widths=(16, 16, 24), depths=(0, 1, 2), merges=(1,), threshold=0.5)
     model = train_detector(triangles, tmp_path / "d.safetensors", options, settings=settings)
     overlaps = [box_iou(model(read_image(p.path)).boxes[:1], p.boxes).sum() for p in read_labels(triangles).photos]
     assert torch.stack(overlaps).median() > 0.5
