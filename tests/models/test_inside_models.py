@@ -19,7 +19,7 @@ IMAGES = torch.stack([read_image(torchface.SAMPLE)[:, :256, 96:352].roll(n, 2) f
 BOXES = torch.tensor([81.0, 60.0, 176.0, 178.0]).repeat(5, 1)
 
 
-@pytest.fixture(params=["default", "paper"])
+@pytest.fixture(params=["default", "large", "paper"])
 def model(request):
     return Landmarker.pretrained(request.param)
 
@@ -99,8 +99,9 @@ def test_given_boxes_read_no_value(model):
     assert model.to("meta")(IMAGES.to("meta"), BOXES.to("meta"), maps=True).points.shape == (5, len(model.names), 2)
 
 
-def test_compile_and_export_with_any_batch():
-    model, batch = Landmarker.pretrained(), torch.export.Dim("batch", max=4096)
+@pytest.mark.parametrize("name", ["default", "large"])
+def test_compile_and_export_with_any_batch(name):
+    model, batch = Landmarker.pretrained(name), torch.export.Dim("batch", max=4096)
     exported = torch.export.export(model, (IMAGES[:2], BOXES[:2]), dynamic_shapes=[{0: batch}] * 2).module()
     compiled = torch.compile(model, fullgraph=True, backend="eager")
     images, boxes = IMAGES[:3].clone(), BOXES[:3].clone()  # torch has another convolution for under 16 patches

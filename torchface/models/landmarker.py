@@ -59,6 +59,9 @@ class Landmarker(nn.Module):
             raise InputError(f"names must be two or more different names, not {list(names)}")
         self.names, self.value_range = tuple(names), value_range
         self.settings = settings = settings or LandmarkerSettings()
+        if settings.partners and sorted(settings.partners) != [*range(len(names))]:
+            raise InputError(f"partners must hold each number from 0 to {len(names) - 1} once")
+        self.partners = nn.Buffer(torch.tensor(settings.partners, dtype=torch.long), persistent=False)
         self.info: dict[str, Any] = {}
         """Training data, terms and measured figures."""
         self.framer = Framer() if settings.framer else None
@@ -153,6 +156,9 @@ class Landmarker(nn.Module):
     def locate(self, images: Croppable, index: Tensor, frames: Tensor, maps: bool = False) -> tuple[Tensor, ...]:
         """Roll, points, confidence and inliers, then maps and their matrices if asked, for rough frames `(N, 2, 3)`."""
         frames = frames.to(torch.promote_types(self.shape.mean.dtype, torch.float32))
+        count, mirrored = frames.shape[0], len(self.partners) > 0
+        if mirrored:
+            index, frames = index.repeat(2), torch.cat([frames, torch.cat([-frames[..., :1], frames[..., 1:]], 2)])
         if self.framer is not None:
             frames = self.framer(images, index, frames)
         dense = self.finder(images.crop(index, zoom(frames, self.settings.margin), self.settings.crop))
@@ -160,13 +166,26 @@ class Landmarker(nn.Module):
         if self.refiner is not None:
             candidates = self.refiner(images, index, frames, *candidates)
         fit = self.shape(*candidates)
-        points = transform(frames, fit.points)
+        points, confidence, inliers = transform(frames, fit.points), fit.confidence, fit.inliers
+        if mirrored:
+            points, confidence, inliers = self._averaged(points, confidence, inliers)
         roll = angle_of(fit_helmert(self.shape.mean.expand_as(points), points))
         if not maps:
-            return roll, points, fit.confidence, fit.inliers
+            return roll, points, confidence, inliers
         from_cells = torch.eye(2, 3, device=frames.device, dtype=frames.dtype) * self.finder.pitch
         from_cells[:, 2] = self.finder.ticks(dense.confidence)[0]
-        return roll, points, fit.confidence, fit.inliers, dense.confidence, compose(frames, from_cells[None])
+        return roll, points, confidence, inliers, dense.confidence[:count], compose(frames[:count], from_cells[None])
+
+    def _averaged(self, points: Tensor, confidence: Tensor, inliers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """One answer from two: the second half of the rows is the first in a mirror. The surer one counts for more."""
+        (points, other), (sure, other_sure), (seen, other_seen) = (
+            (both[0], both[1][:, self.partners])
+            for both in (rows.unflatten(0, (2, rows.shape[0] // 2)) for rows in (points, confidence, inliers))
+        )
+        confidence = (sure + other_sure) / 2
+        share = (other_sure + 0.01) / (2 * confidence + 0.02)
+        inliers = (seen | other_seen) & (confidence >= self.shape.min_confidence)
+        return points.lerp(other, share[..., None]), confidence, inliers
 
 
 def _given(

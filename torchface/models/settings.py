@@ -18,7 +18,7 @@ class DetectorSettings:
     prototypes: int = 4
     verifier: bool = True
     """Whether the most doubtful candidates get a second look."""
-    threshold: float = 0.85
+    threshold: float = 0.8
     """The default least score."""
 
 
@@ -76,6 +76,8 @@ class LandmarkerSettings:
     """These five and `modes` are arguments of `ShapeModel`."""
     parts: Sequence[Part] = ()
     """What the refiner looks at. Without any, there is no refiner."""
+    partners: Sequence[int] = ()
+    """Each point's number in a mirror. With them, a face is also read in a mirror, and the answers are averaged."""
 
     def __post_init__(self) -> None:  # a checkpoint holds lists
         parts = tuple(Part(side, tuple(points), tuple(twins)) for side, points, twins in self.parts)

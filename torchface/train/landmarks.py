@@ -53,7 +53,7 @@ def train_landmarker(
         raise InputError(f"embedding must be a model with learned features, and it fixes the settings: {embedding}")
     if settings is not None and settings.parts:
         raise InputError("settings must have no parts: train_refiner adds them to a trained model")
-    settings = replace(base.settings, parts=()) if base else settings or LandmarkerSettings()
+    settings = replace(base.settings, parts=(), partners=()) if base else settings or LandmarkerSettings()
     if detector == "auto":
         detector = "detector" if _finds_most(Detector.pretrained(), [*chain(*split.groups)]) else None
     finder = None if detector is None else Detector.pretrained(detector)
