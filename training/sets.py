@@ -58,6 +58,13 @@ def wider(weight: float) -> LabelledSet:
     return split(read("wider-train"), str, 6, weight, True)
 
 
+def clear_wider(weight: float) -> LabelledSet:
+    """Without the faces under 17 pixels wide. Those are blobs, and a detector that took them would take every blob."""
+    labels = read("wider-train")
+    photos = [replace(p, ignore=p.ignore | (p.boxes[:, 2] - p.boxes[:, 0] < 17)) for p in labels.photos]
+    return split(replace(labels, photos=photos), str, 6, weight, True)
+
+
 def no_faces(weight: float) -> LabelledSet:
     """The photos with odd ids, which are the first, third... of the label file. The others are a test set."""
     labels = read("no-faces")

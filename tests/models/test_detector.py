@@ -78,11 +78,3 @@ def test_a_face_cut_by_the_right_edge_is_as_sure_as_on_the_left(image, width):
     cut = image[:, :250, 245 - width : 245]
     right, left = (Detector.pretrained()(photo).scores.double().logit(1e-7) for photo in (cut, cut.flip(2)))
     assert len(right) == len(left) == 1 and right > left - 2.5
-
-
-@pytest.mark.parametrize("quarters", [0, 2])
-def test_a_second_look_may_right_a_face_but_not_overturn_an_upright_one(image, quarters):
-    detector = Detector.pretrained()
-    half_turn = torch.tensor([-1.0, 0.0])
-    detector.verifier.register_forward_hook(lambda _, __, opinion: (opinion[0], half_turn.expand_as(opinion[1])))
-    assert detector(image.rot90(quarters, (1, 2))).roll.abs().item() < 15

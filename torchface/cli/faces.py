@@ -83,6 +83,6 @@ def _run(
                 given.append(photo)
     if not images:
         return
-    with torch.no_grad(), selected(device):
+    with torch.inference_mode(), selected(device):
         faces = model(images, **({} if boxes is None else box_arguments(given, device))).to("cpu")
     yield from map(Found, sources, images, faces.per_image(len(images)))

@@ -1,5 +1,6 @@
 """The face detector: a two-class GLVQ on a learned feature pyramid."""
 
+import math
 from dataclasses import asdict
 from functools import reduce
 from typing import Any, NamedTuple, Self
@@ -9,7 +10,6 @@ from torch import Tensor, nn
 
 from torchface.errors import InputError, on_host
 from torchface.io.checkpoint import Source, read_checkpoint, write_checkpoint
-from torchface.models.glance import Verifier, box_frames
 from torchface.models.inputs import Images, count_images, image_chunks
 from torchface.models.proposals import (
     EMPTY,
@@ -18,7 +18,6 @@ from torchface.models.proposals import (
     MIDDLE,
     SMALLEST,
     boxes_of,
-    by_score,
     in_photo,
     on_canvas,
     padded,
@@ -28,6 +27,7 @@ from torchface.models.proposals import (
 )
 from torchface.models.results import Detections
 from torchface.models.settings import DetectorSettings, reading_settings
+from torchface.models.verifier import PLAUSIBLE, Verifier
 from torchface.nn.embedding import Embedding
 from torchface.nn.glvq import GLVQ, glvq_confidence
 from torchface.nn.parts import cat, groups, in_parts, merged, most
@@ -37,12 +37,6 @@ from torchface.nn.pyramid import SCALE_PIXELS, Pyramid
 
 TYPICAL = 40.0
 """Sizes and shifts are regressed in this many pixels."""
-DOUBTFUL = 2.5
-"""The logit at which a second look tells most."""
-PLAUSIBLE = -0.3
-"""A second look hardly ever saves a candidate with a lower logit."""
-PRIOR = -2.0
-"""Added to the verifier's evidence: it learns from as many faces as false peaks, and photos have far more of those."""
 CHUNK_PIXELS = 10_000_000
 """On the host, photos are taken in chunks of this size, so that memory does not grow with the batch."""
 
@@ -141,7 +135,7 @@ class Detector(nn.Module):
             rows, index = cat([padded(tables[n], size) for n in group]), cat([numbers[n] for n in group])
             rows = cat([suppress(part) for (part,) in in_parts(500_000 // size**2, rows)])
             if self.verifier is not None:
-                rows = self._verify(self.verifier, pyramid, index, rows, looks[group[0]])
+                rows = self.verifier.review(pyramid, index, rows, looks[group[0]])
             parts.append((rows.flatten(0, 1), index[:, None].expand(-1, size).flatten()))
         rows, index = map(cat, zip(*parts, strict=True))
         kept = ((rows[:, 0].sigmoid() >= self.threshold) & (rows[:, 0] > EMPTY)).nonzero()[:, 0]
@@ -167,42 +161,25 @@ class Detector(nn.Module):
             canvas = alike[0][1]
             greys = (on_canvas(grey, scale) for n, scale in alike for grey in pyramid.shrink(n, *scale[:4], dtype))
             parts = merged(greys, SCALE_PIXELS // (canvas.rows * canvas.columns))
-            rows = cat([self._peaks(grey, canvas.candidates) for grey in parts])
+            rows = cat([self.peaks(grey, canvas.candidates) for grey in parts])
             for (n, scale), part in zip(alike, rows.split([batches[n].images for n, _ in alike]), strict=True):
                 found[n].append(in_photo(part, scale))
         return [torch.cat(each, 1) for each in found]
 
-    def _peaks(self, grey: Tensor, count: int) -> Tensor:
+    def peaks(self, grey: Tensor, count: int) -> Tensor:
         """The best candidates `(B, count, 7)` of `(B, 1, H, W)`, in pixels from its corner."""
         _, logits, features = self.dense(grey)
         values, places = local_maxima(logits[:, None], count)
+        least = math.log(max(self.threshold, 1e-9) / max(1 - self.threshold, 1e-9))
+        faintest = max(FAINTEST, min(least, PLAUSIBLE))
         if on_host(values) and count == MAX_FACES and (values[:, -1] > 0).any():
             raise InputError(f"an image has over {MAX_FACES:,} faces: raise min_face, or cut it into tiles")
         if on_host(values):  # most of the budget is too faint, and the host can see that for free
-            live = int((values > FAINTEST).any(0).sum())
+            live = int((values > faintest).any(0).sum())
             values, places = values[:, :live], places[:, :live]
         around = window(logits[:, None], places)
         shift, sizes, turn = self.regress(around.mean(features)).split(2, 2)
         centres = (around.centre[:, :, 0] + 0.5) * self.features.stride + shift * TYPICAL
         sizes = sizes.clamp_max(3).exp() * TYPICAL
-        usable = (sizes.amin(2, keepdim=True) >= 0.75 * SMALLEST) & (values > FAINTEST)
+        usable = (sizes.amin(2, keepdim=True) >= 0.75 * SMALLEST) & (values > faintest)
         return padded(torch.cat([values.where(usable, EMPTY), centres, sizes, turn], 2), count)
-
-    def _verify(self, verifier: Verifier, pyramid: Pyramid, numbers: Tensor, rows: Tensor, count: int) -> Tensor:
-        """Look again at each image's `count` most doubtful candidates. Its size fixes that, so no value is read."""
-        chosen, size = (rows[..., 0] - DOUBTFUL).abs().topk(count, 1, largest=False).indices, rows.shape[1]
-        chosen = (chosen + torch.arange(rows.shape[0], device=rows.device)[:, None] * size).flatten()
-        rows = rows.flatten(0, 1)
-        if on_host(rows):  # the others would be left as they are
-            chosen = chosen[rows[chosen, 0] > PLAUSIBLE]
-        before = rows[chosen]
-        frames, index = box_frames(boxes_of(before), roll_of(before)), numbers[chosen // size]
-        opinions = [verifier(verifier.cut(pyramid, *part)) for part in in_parts(64, index, frames)]
-        evidence, turn = map(cat, zip(*opinions, strict=True))
-        (cos, sin), (more_cos, more_sin) = before[:, 5:].unbind(1), turn.unbind(1)
-        turned = torch.stack([cos * more_cos - sin * more_sin, sin * more_cos + cos * more_sin], 1)
-        # Most faces are upright, so where the search says that and the second look flatly differs, the search wins.
-        turned = torch.where(((cos > sin.abs()) & (more_cos < 0))[:, None], before[:, 5:], turned)
-        after = torch.cat([(before[:, 0] + evidence + PRIOR)[:, None], before[:, 1:5], turned], 1)
-        rows = rows.index_put((chosen,), after.where(before[:, :1] > PLAUSIBLE, before))
-        return by_score(rows.unflatten(0, (-1, size)))

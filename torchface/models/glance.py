@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from torchface.nn.affine import compose, helmert_matrix, zoom
 from torchface.nn.embedding import stages
-from torchface.nn.glvq import GLVQ, glvq_confidence
 from torchface.nn.precision import no_autocast, widen
 from torchface.nn.pyramid import Croppable, standardize
 
@@ -68,17 +67,3 @@ class Framer(Glance):
         x, y, size, cos, sin = self.look(self.cut(images, index, frames))[1].unbind(1)
         size = size.exp() / (cos * cos + sin * sin + 1e-8).sqrt()
         return compose(frames, helmert_matrix(size * cos, size * sin, x, y))
-
-
-class Verifier(Glance):
-    """A second opinion on a detection, seen upright."""
-
-    def __init__(self) -> None:
-        super().__init__([1.0, 0.0])
-        self.glvq = GLVQ(self.hidden.out_features, 2, 4)
-        self.log_gain = nn.Parameter(torch.tensor(2.3))
-
-    def forward(self, crops: Tensor) -> tuple[Tensor, Tensor]:
-        """The evidence `(N,)` for a face, as a logit, and the cosine and sine `(N, 2)` of the roll that is left."""
-        features, turn = self.look(crops)
-        return glvq_confidence(self.glvq(features)) * self.log_gain.exp(), turn

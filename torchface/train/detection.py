@@ -10,8 +10,8 @@ from torchface.errors import InputError
 from torchface.io.checkpoint import Source
 from torchface.io.labels import Photo
 from torchface.models.detector import Detector
-from torchface.models.glance import Verifier
 from torchface.models.settings import DetectorSettings
+from torchface.models.verifier import Verifier
 from torchface.nn.embedding import add_norms
 from torchface.nn.pyramid import Pyramid
 from torchface.points import EYE_CORNERS, indices
@@ -41,16 +41,7 @@ def train_detector(
     if start is not None and settings is not None:
         raise InputError(f"start fixes the settings: {start}")
     base = None if start is None else Detector.pretrained(start).requires_grad_()
-    splits = [labelled.split(options) for labelled in sets]
-    groups = [split[part] for part in (0, 1) for split in splits]
-    if not any((~photo.ignore).any() for group in groups[: len(sets)] for photo in group):
-        raise InputError(f"{sets[0].labels.source}: no training photo has a box")
-
-    def prepare(photo: Photo, image: Tensor) -> tuple[Photo, Tensor]:
-        return reduce(photo, image, 2000 / max(image.shape))
-
-    every = [photo for group in groups for photo in group]
-    pyramid, photos, sizes = pack(every, prepare, run.best.parent, run.device, options.progress)
+    scenes = scenes_for(sets, run)
     with seeded(options.seed, run.device):
         model = Detector(settings) if base is None else base
         model.info = describe(sets, model.info)
@@ -59,17 +50,31 @@ def train_detector(
         elif base.verifier is None:
             model.settings, model.verifier = replace(base.settings, verifier=True), Verifier()
             add_norms(model.verifier)
-        task = DetectionTask(model.to(run.device), *_scenes(pyramid, photos, sizes, sets, [*map(len, groups)]))
+        task = DetectionTask(model.to(run.device), *scenes)
         if base is None:
             task.start_prototypes()
     fit(task, run)
     return Detector.pretrained(run.best)
 
 
+def scenes_for(sets: Sequence[LabelledSet], run: Run) -> tuple[Scenes, Scenes]:
+    """Decode the photos, and give the training and the validation scenes."""
+    splits = [labelled.split(run.options) for labelled in sets]
+    groups = [split[part] for part in (0, 1) for split in splits]
+    if not any((~photo.ignore).any() for group in groups[: len(sets)] for photo in group):
+        raise InputError(f"{sets[0].labels.source}: no training photo has a box")
+
+    def prepare(photo: Photo, image: Tensor) -> tuple[Photo, Tensor]:
+        return reduce(photo, image, 2000 / max(image.shape))
+
+    every = [photo for group in groups for photo in group]
+    return _scenes(*pack(every, prepare, run.best.parent, run.device, run.options.progress), sets, [*map(len, groups)])
+
+
 def _scenes(
     pyramid: Pyramid, photos: list[Photo], sizes: Tensor, sets: Sequence[LabelledSet], counts: list[int]
 ) -> tuple[Scenes, Scenes]:
-    """The training and validation scenes. `counts` is the photos of each set in the first, then in the second."""
+    """`counts` is the photos of each set for training, and then for validation."""
     table, objects, anchors, shares, first = [], [], [], [], 0
     groups = [group for group, count in enumerate(counts) for _ in range(count)]
     for number, (photo, group) in enumerate(zip(photos, groups, strict=True)):

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchface.models.detector import TYPICAL, Detector
-from torchface.models.glance import Verifier
+from torchface.models.verifier import Verifier
 from torchface.nn.embedding import fold_norms
 from torchface.nn.mce import MCELoss
 from torchface.nn.pyramid import Pyramid
@@ -31,6 +31,12 @@ class Targets(NamedTuple):
 def _turn_loss(miss: Tensor, sure: Tensor) -> Tensor:
     """An unlabelled roll is only near 0, so small misses cost little there."""
     return (miss.square().sum(-1) + torch.where(sure, 1e-3, 0.15)).sqrt()
+
+
+def opinion_loss(evidence: Tensor, turn: Tensor, face: Tensor, left: Tensor, sure: Tensor) -> Tensor:
+    """`(N,)` for a verifier's answers. A face has `left` radians of roll left, by its label if `sure`."""
+    turning = _turn_loss(turn - torch.stack([left.cos(), left.sin()], 1), sure)
+    return torch.where(face, F.softplus(-evidence) + turning, F.softplus(evidence))
 
 
 class DetectionTask(Task):
@@ -99,7 +105,7 @@ class DetectionTask(Task):
         self, verifier: Verifier, views: Views, logits: Tensor, boxes: Tensor, targets: Targets
     ) -> Tensor:
         """On the search's own boxes: at random cells of objects, and at the batch's most confident false peaks."""
-        count = len(views.crops)
+        count = (len(views.crops) + 1) // 2
         peaks = (logits == F.max_pool2d(logits, 3, 1, 1)).flatten(1)
         false = logits.flatten(1).masked_fill(~(peaks & targets.negative), -1e4).flatten().topk(count).indices
         chosen = torch.cat([Random(count, logits.device).pick(targets.share.flatten().cumsum(0)), false])
@@ -118,5 +124,5 @@ class DetectionTask(Task):
             evidence, turn = verifier(crops)
         up = targets.boxes.flatten(0, 1)[chosen, 4:]
         left = (torch.atan2(up[:, 1], up[:, 0]) - degrees.deg2rad()) * torch.where(mirrored, -1, 1)
-        turning = _turn_loss(turn - torch.stack([left.cos(), left.sin()], 1), targets.sure.flatten()[chosen])
-        return (face * (F.softplus(-evidence) + turning) + negative * F.softplus(evidence)).sum() / count
+        losses = opinion_loss(evidence, turn, face, left, targets.sure.flatten()[chosen])
+        return (losses * (face | negative)).sum() / count

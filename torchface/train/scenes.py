@@ -65,6 +65,11 @@ class Scenes:
         turned = [Views(*(part[n : count // 2 : 3] for part in drawn)).turned(n + 1) for n in range(3)]
         return Views(*map(torch.cat, zip(drawn, *turned, strict=True)))
 
+    def objects_in(self, index: Tensor, least: int = 0) -> Tensor:
+        """The rows of `objects` `(N, G, 6)` for the photos `index`, with empty slots to make `least` or more."""
+        photo, slots = self.photos[index], torch.arange(max(self.most, least), device=index.device)
+        return self.objects[torch.where(slots < photo[:, 1:2], photo[:, :1] + slots, -1)]
+
     def _collage(self, random: Random) -> Views:
         """Where a photo ends, another shows, so that its edge tells nothing of its faces."""
         front, depth = self._view(random)
@@ -113,8 +118,7 @@ class Scenes:
         around = similarity(size * 2, degrees, centre).roll(1, 0)
         crops = cover(patch.depth(line, line[:, None]), crops, clutter(self.pyramid, index.roll(1), around, SIDE))
 
-        slots = torch.arange(max(self.most, NEAREST + 1), device=random.device)
-        objects = self.objects[torch.where(slots < photo[:, 1:2], photo[:, :1] + slots, -1)]
+        objects = self.objects_in(index, NEAREST + 1)
         centres = transform(inverse, objects[..., :2])
         distance, nearest = centres.norm(dim=2).topk(NEAREST + 1, largest=False)
         objects = torch.cat([centres, objects[..., 2:]], 2).gather(1, nearest[:, :-1, None].expand(-1, -1, 6))
