@@ -66,13 +66,18 @@ class Verification(Task):
     def __init__(self, model: Detector, teacher: Teacher, training: Doubts, validation: Doubts) -> None:
         super().__init__()
         self.model, self.doubts, self.validation, self.pyramid = model, training, validation, training.pyramid
-        self.verifier = model.verifier = Verifier()
+        model.verifier = Verifier()
         add_norms(self.verifier)
         self.answer, self.mce = teacher.__call__, MCELoss()
         self.to_cells = nn.Linear(self.verifier.hidden.in_features // (Verifier.crop // 16) ** 2, 256)
         self.to_hidden = nn.Linear(self.verifier.hidden.out_features, 128)
         self.kept = [*map(torch.cat, zip(*(self._taught(256) for _ in range(KEPT // 256)), strict=True))]
         self.spreads = [float(part[:2048].float().var()) for part in self.kept[-3:-1]]
+
+    @property
+    def verifier(self) -> Verifier:
+        assert self.model.verifier is not None
+        return self.model.verifier
 
     @torch.no_grad()
     def _taught(self, count: int) -> tuple[Tensor, ...]:
