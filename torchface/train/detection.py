@@ -34,7 +34,7 @@ def train_detector(
     """Train, or resume, and return the detector that did best on validation, which is saved at `output`.
 
     Roll is learned from the eye corners where they are labelled. Other objects are taken to be about upright.
-    `start` is a detector that goes on learning, and gets a verifier if it has none. Lower `lr` to about 0.001 for it.
+    `start` is a detector that goes on learning, and gets a verifier if it has none. Lower `lr` to about 0.0003 for it.
     """
     options, sets = options or Options(), labelled_sets(labels)
     run = Run(output, sets, options, (settings, str(start)))

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchface.models.detector import TYPICAL, Detector
-from torchface.models.verifier import Verifier
+from torchface.models.verifier import PRIOR, Verifier
 from torchface.nn.embedding import fold_norms
 from torchface.nn.mce import MCELoss
 from torchface.nn.pyramid import Pyramid
@@ -124,5 +124,8 @@ class DetectionTask(Task):
             evidence, turn = verifier(crops)
         up = targets.boxes.flatten(0, 1)[chosen, 4:]
         left = (torch.atan2(up[:, 1], up[:, 0]) - degrees.deg2rad()) * torch.where(mirrored, -1, 1)
-        losses = opinion_loss(evidence, turn, face, left, targets.sure.flatten()[chosen])
+        # These false peaks are easier than those met in use, so a verifier learns to ask for more. But only as far as
+        # it can tell them from objects: until then, it must leave the search's scores as they are.
+        skill = ((evidence[:count].mean() - evidence[count:].mean()).detach().relu() / 4).tanh()
+        losses = opinion_loss(evidence + PRIOR + 2 * skill.square(), turn, face, left, targets.sure.flatten()[chosen])
         return (losses * (face | negative)).sum() / count
