@@ -9,10 +9,10 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from sets import wider_boxes
+from sets import clear_wider, muct, no_faces, w300, wider_boxes
 from torch import Tensor
 
-from torchface import read_image, write_image
+from torchface import Landmarker, read_image, write_image
 from torchface.io.labels import Labels, Photo
 from torchface.models.pose import yaw_and_pitch
 from torchface.nn.affine import bounds, invert, transform, zoom
@@ -136,3 +136,9 @@ def turned(labelled: LabelledSet, shape: ShapeModel, folder: Path) -> LabelledSe
             for labels, copies in ((labelled.labels, 2), (labelled.validation, 1))
         )
     return LabelledSet(training, validation, complete=False)
+
+
+def boxed_sets(runs: Path) -> list[LabelledSet]:
+    """What the detector's last stages learn from: WIDER, 300-W, MUCT, faceless scenes and 300-W's turned copies."""
+    plain, shape = w300(1), Landmarker.pretrained(runs / "teacher.safetensors").shape
+    return [clear_wider(1), plain, muct(1), no_faces(1), turned(plain, shape, runs / "turned")]
