@@ -8,9 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchface import Detector
+from torchface.models.glance import box_frames
 from torchface.models.proposals import EMPTY
 from torchface.models.verifier import Verifier
-from torchface.nn.affine import compose, transform, zoom
+from torchface.nn.affine import compose, scale_of, transform, zoom
 from torchface.train.augment import Patch, Random, clutter, cover, read, relight, similarity, stretch, ticks
 from torchface.train.scenes import Scenes
 
@@ -52,8 +53,9 @@ class Doubts:
 
     def __init__(self, detector: Detector, scenes: Scenes, searches: int) -> None:
         self.pyramid, (index, row) = scenes.pyramid, scenes.anchors.unbind(1)
-        x, y, width, height, roll, _ = scenes.objects[row].unbind(1)
-        size, crowd = (width * height).sqrt().maximum(0.75 * width.maximum(height)), scenes.photos[index, 4] > 0
+        objects, crowd = scenes.objects[row], scenes.photos[index, 4] > 0
+        x, y, _, _, roll, _ = objects.unbind(1)
+        size = scale_of(box_frames(F.pad(objects[:, 2:4], (2, 0)), torch.zeros_like(roll)))
         self.faces, self.sure = torch.stack([index, x, y, size, roll.nan_to_num()], 1), roll.isfinite()
         # Few of a crowd's faces are large and sharp. Unless those count for more, sharpness tells against a face.
         sharp = (row >= 0) * crowd * size.clamp_max(60) ** 1.8
