@@ -47,6 +47,16 @@ def _translations() -> dict[Any, Any]:
     return {torch.ops.aten.index_select.default: index_select, torch.ops.aten.lerp.Tensor: lerp}
 
 
+def _tidy(graph: Any) -> None:
+    """Drop the exporter's notes, which name this computer's folders, and what the branches hold twice or never use."""
+    from onnx_ir.passes import common
+
+    common.ClearMetadataAndDocStringPass()(graph)
+    common.LiftSubgraphInitializersToMainGraphPass()(graph)
+    common.DeduplicateHashedInitializersPass()(graph)
+    common.RemoveUnusedNodesPass()(graph)
+
+
 def export_onnx(model: Landmarker, path: Source, *, boxes: bool = False, size: tuple[int, int] | None = None) -> None:
     """Write a graph that takes `images`, uint8 `(B, 3, H, W)` of any size, and gives the tensors of `Faces`.
 
@@ -73,9 +83,11 @@ def export_onnx(model: Landmarker, path: Source, *, boxes: bool = False, size: t
             output_names=OUTPUTS,
             dynamic_shapes=shapes,
             custom_translation_table=_translations(),
+            opset_version=18,  # from 19 on, ONNX Runtime pools several times as slowly
             verbose=False,
         )
     assert program is not None
+    _tidy(program.model)
     program.model.metadata_props.update(names=json.dumps(model.names), info=json.dumps(model.info))
     with atomic_path(path) as partial:
         program.save(partial, external_data=False)

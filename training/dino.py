@@ -17,12 +17,12 @@ from turning import MIRROR
 from torchface import Landmarker, read_image
 from torchface.io.checkpoint import read_checkpoint
 from torchface.io.labels import Labels, Photo
-from torchface.models.glance import box_frames
+from torchface.models.glance import box_frames, point_frames
 from torchface.nn.affine import scale_of, transform, zoom
 from torchface.nn.pyramid import Pyramid
 from torchface.train import LabelledSet, LandmarkerSettings
 from torchface.train.faces import Views
-from torchface.train.frames import learn_shape, mirror_partners, point_frames
+from torchface.train.frames import learn_shape, mirror_partners
 from torchface.train.landmark_task import BOX_ALONE, LandmarkTask
 from torchface.train.placing import Split
 from torchface.train.run import Run
@@ -83,8 +83,8 @@ def train(sets: Sequence[LabelledSet], run: Run) -> Landmarker:
     """It has a loop of its own, since the transformer needs a far lower rate than the layers after it."""
     split, options = Split.of(sets, run.options), run.options
     model, packed = _blank(split.names), split.pack(run, SETTINGS.crop)
-    objects, scale = packed.place(model, learn_shape(model, packed.points[packed.training], MIRROR), framed=False)
-    task = Labelling(model, objects[packed.training], objects[~packed.training], scale)
+    objects = packed.place(model, learn_shape(model, packed.points[packed.training], MIRROR), framed=False)
+    task = Labelling(model, objects[packed.training], objects[~packed.training])
     task.mixed_precision = True
     task.start_prototypes()
     groups = [

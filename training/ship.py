@@ -5,12 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import sets
-from torch import nn
 
 from torchface import Detector, Landmarker
 from torchface.evaluation import evaluate
 from torchface.io.checkpoint import SHIPPED
-from torchface.models.glance import Glance
+from torchface.train.optim import inner_weights
 
 TERMS = "Non-commercial research use only: see LICENSE-WEIGHTS."
 
@@ -29,8 +28,7 @@ if __name__ == "__main__":
     else:
         model = Landmarker.pretrained(run, detector="detector")
         tests = {test: sets.read(test) for test in ("300w-common", "bioid", "muct-test", "wflw-hard")}
-    filters = [layer.weight for layer in model.modules() if isinstance(layer, nn.Conv2d)]
-    filters += [layer.hidden.weight for layer in model.modules() if isinstance(layer, Glance)]
+    filters = inner_weights(model)
     for weight in filters:
         weight.copy_(weight.half())
     measured = {test: evaluate(model, labels).measures for test, labels in tests.items()}

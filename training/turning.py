@@ -14,6 +14,7 @@ from torch import Tensor
 
 from torchface import Landmarker, read_image, write_image
 from torchface.io.labels import Labels, Photo
+from torchface.models.glance import point_frames
 from torchface.models.pose import yaw_and_pitch
 from torchface.nn.affine import bounds, invert, transform, zoom
 from torchface.nn.pyramid import Pyramid
@@ -21,7 +22,7 @@ from torchface.nn.shape import ShapeModel
 from torchface.points import ALL_70, indices
 from torchface.train import LabelledSet
 from torchface.train.augment import ticks
-from torchface.train.frames import mirror_partners, point_frames
+from torchface.train.frames import mirror_partners
 
 MIRROR = [(name, name.replace("right", "left")) for name in ALL_70 if "right" in name]
 """Turned faces all look to the right, so a shape model must be told that they can be mirrored."""

@@ -5,7 +5,6 @@ from torchvision.transforms.v2.functional import resize
 import torchface
 from torchface import InputError, Landmarker, read_image
 from torchface.io.checkpoint import shipped_names
-from torchface.models.settings import LandmarkerSettings
 from torchface.nn.affine import transform
 from torchface.points import ALL_70, CORE_13
 
@@ -188,30 +187,3 @@ def test_accuracy_on_a_slice(model, data, name, error):
 
     labels = read_labels(data / name)
     assert evaluate(model, replace(labels, photos=labels.photos[::5])).measures["core_error"] < error
-
-
-def test_the_large_model_averages_a_face_and_its_mirror_image(image):
-    both, single = Landmarker.pretrained("large"), Landmarker.pretrained("large")
-    single.partners = single.partners[:0]
-    other_side = [name.replace("left", "?").replace("right", "left").replace("?", "right") for name in ALL_70]
-    swap = [ALL_70.index(name) for name in other_side]
-    image = image.clone()
-    image[:, 125:160, 225:260] = 0  # over a corner of the mouth, so that the confidences differ
-    plain, mirrored = single(image, BOX, maps=True), single(image.flip(2), torch.tensor([[239.0, 60, 334, 178]]))
-    points, sure = (
-        mirrored.points[:, swap] * torch.tensor([-1, 1]) + torch.tensor([511, 0]),
-        mirrored.confidence[:, swap],
-    )
-    weights = torch.stack([plain.confidence, sure])[..., None] + 0.01
-    faces = both(image, BOX, maps=True)
-    assert gap(plain.points, points) > 0.2
-    assert gap(faces.points, (weights[0] * plain.points + weights[1] * points) / weights.sum(0)) < 0.02
-    torch.testing.assert_close(faces.confidence, (plain.confidence + sure) / 2, atol=0.01, rtol=0)
-    assert torch.equal(faces.inliers, faces.confidence >= 0.5) and not faces.inliers.all()
-    torch.testing.assert_close(faces.maps, plain.maps, atol=1e-3, rtol=0)
-    assert both(image[:, 300:]).points.shape == (0, 70, 2)
-
-
-def test_partners_must_pair_every_point():
-    with pytest.raises(InputError, match="partners must hold each number from 0 to 2"):
-        Landmarker("abc", LandmarkerSettings(partners=(1, 1, 2)))

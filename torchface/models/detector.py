@@ -17,6 +17,7 @@ from torchface.models.proposals import (
     MAX_FACES,
     MIDDLE,
     SMALLEST,
+    Scale,
     boxes_of,
     in_photo,
     on_canvas,
@@ -161,10 +162,18 @@ class Detector(nn.Module):
             canvas = alike[0][1]
             greys = (on_canvas(grey, scale) for n, scale in alike for grey in pyramid.shrink(n, *scale[:4], dtype))
             parts = merged(greys, SCALE_PIXELS // (canvas.rows * canvas.columns))
-            rows = cat([self.peaks(grey, canvas.candidates) for grey in parts])
+            rows = cat([self._peaks_if_needed(grey, canvas) for grey in parts])
             for (n, scale), part in zip(alike, rows.split([batches[n].images for n, _ in alike]), strict=True):
                 found[n].append(in_photo(part, scale))
         return [torch.cat(each, 1) for each in found]
+
+    def _peaks_if_needed(self, grey: Tensor, scale: Scale) -> Tensor:
+        """A graph for any size of photo holds every scale, and skips those that this photo is too small for."""
+        if isinstance(scale.room, int):
+            return self.peaks(grey, scale.candidates)
+        none = grey.new_full((grey.shape[0], scale.candidates, 7), EMPTY)
+        rows: Tensor = torch.cond(scale.room >= 0, lambda: self.peaks(grey, none.shape[1]), lambda: none.clone())
+        return rows
 
     def peaks(self, grey: Tensor, count: int) -> Tensor:
         """The best candidates `(B, count, 7)` of `(B, 1, H, W)`, in pixels from its corner."""

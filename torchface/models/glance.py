@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from torchface.nn.affine import compose, helmert_matrix, zoom
+from torchface.nn.affine import compose, fit_box, helmert_matrix, invert, transform, zoom
 from torchface.nn.embedding import stages
+from torchface.nn.helmert import fit_helmert
 from torchface.nn.precision import no_autocast, widen
 from torchface.nn.pyramid import Croppable, standardize
 
@@ -20,6 +21,12 @@ def box_frames(boxes: Tensor, roll: Tensor) -> Tensor:
     width, height = (high - low).unbind(1)
     size, angle = (width * height).clamp_min(1e-6).sqrt().maximum(0.75 * width.maximum(height)), roll * (torch.pi / 180)
     return helmert_matrix(size * angle.cos(), size * angle.sin(), *((low + high) / 2).unbind(1))
+
+
+def point_frames(mean: Tensor, points: Tensor, scale: float) -> Tensor:
+    """The squares round `points` `(N, K, 2)` that stand as the mean shape does, enlarged by `scale`."""
+    upright = fit_helmert(mean.expand_as(points), points)
+    return zoom(compose(upright, fit_box(transform(invert(upright), points))), scale)
 
 
 class Glance(nn.Module):

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,15 +14,16 @@ from torchface.errors import InputError, check_shape, on_host
 from torchface.io.checkpoint import Source, locate, read_checkpoint, shipped_names, write_checkpoint
 from torchface.models.candidates import CandidateFinder
 from torchface.models.detector import CHUNK_PIXELS, Detector
-from torchface.models.glance import Framer, box_frames
+from torchface.models.glance import Framer, box_frames, point_frames
 from torchface.models.inputs import Boxes, Images, count_images, flat_boxes, image_chunks
 from torchface.models.refiner import Refiner
+from torchface.models.rereading import CLOSER, LOST, Reading, merged, mirrored, stood_upright, urgency
 from torchface.models.results import Faces
 from torchface.models.settings import LandmarkerSettings, reading_settings
 from torchface.models.surroundings import croppable
-from torchface.nn.affine import angle_of, compose, transform, zoom
+from torchface.nn.affine import angle_of, compose, scale_of, transform, zoom
 from torchface.nn.helmert import fit_helmert
-from torchface.nn.parts import cat, in_parts
+from torchface.nn.parts import amended, cat, in_parts
 from torchface.nn.pyramid import Croppable, Pyramid
 from torchface.nn.shape import ShapeModel
 
@@ -36,6 +38,7 @@ class Landmarker(nn.Module):
         names: the K points.
         detector: a detector's shipped name or path. Without one, a call needs boxes.
         min_face, threshold: as for `Detector`.
+        reread: a face whose mean confidence is lower is read a second time; by default the checkpoint's. 0 is never.
         value_range: black and white in float images.
 
     >>> import torchface
@@ -52,6 +55,7 @@ class Landmarker(nn.Module):
         detector: Source | None = None,
         min_face: float | None = None,
         threshold: float | None = None,
+        reread: float | None = None,
         value_range: tuple[float, float] = (0, 1),
     ) -> None:
         super().__init__()
@@ -61,6 +65,9 @@ class Landmarker(nn.Module):
         self.settings = settings = settings or LandmarkerSettings()
         if settings.partners and sorted(settings.partners) != [*range(len(names))]:
             raise InputError(f"partners must hold each number from 0 to {len(names) - 1} once")
+        self.reread = settings.reread if reread is None else reread
+        if not 0 <= self.reread <= 1:
+            raise InputError(f"reread must lie in 0..1, not {self.reread}")
         self.partners = nn.Buffer(torch.tensor(settings.partners, dtype=torch.long), persistent=False)
         self.info: dict[str, Any] = {}
         """Training data, terms and measured figures."""
@@ -101,7 +108,8 @@ class Landmarker(nn.Module):
         detector = self.detector_source
         if isinstance(detector, Path):
             detector = "./" + Path(os.path.relpath(detector, Path(path).resolve().parent)).as_posix()
-        description = {"names": self.names, "settings": asdict(self.settings), "detector": detector, "info": self.info}
+        settings = asdict(self.settings) | {"reread": self.reread}
+        description = {"names": self.names, "settings": settings, "detector": detector, "info": self.info}
         tensors = {name: value for name, value in self.state_dict().items() if not name.startswith("detector.")}
         write_checkpoint(path, "landmarker", description, tensors)
 
@@ -153,39 +161,45 @@ class Landmarker(nn.Module):
         found_boxes, scores, index, angle, points, confidence, inliers, *extra = columns
         return Faces(found_boxes, scores, angle, index, points, confidence, inliers, self.names, *extra)
 
-    def locate(self, images: Croppable, index: Tensor, frames: Tensor, maps: bool = False) -> tuple[Tensor, ...]:
+    def locate(self, images: Croppable, index: Tensor, rough: Tensor, maps: bool = False) -> tuple[Tensor, ...]:
         """Roll, points, confidence and inliers, then maps and their matrices if asked, for rough frames `(N, 2, 3)`."""
-        frames = frames.to(torch.promote_types(self.shape.mean.dtype, torch.float32))
-        count, mirrored = frames.shape[0], len(self.partners) > 0
-        if mirrored:
-            index, frames = index.repeat(2), torch.cat([frames, torch.cat([-frames[..., :1], frames[..., 1:]], 2)])
-        if self.framer is not None:
-            frames = self.framer(images, index, frames)
+        rough = rough.to(torch.promote_types(self.shape.mean.dtype, torch.float32))
+        frames = self._framed(images, index, rough)
+        reading, dense = self._read(images, index, frames)
+        if len(self.partners) and self.reread:
+            unsure = urgency(reading.confidence, self.reread) > 0
+            reading = Reading(*amended(unsure, partial(self._read_again, images), reading, index, rough, frames))
+        roll = angle_of(fit_helmert(self.shape.mean.expand_as(reading.points), reading.points))
+        if not maps:
+            return roll, *reading
+        from_cells = torch.eye(2, 3, device=frames.device, dtype=frames.dtype) * self.finder.pitch
+        from_cells[:, 2] = self.finder.ticks(dense)[0]
+        return roll, *reading, dense, compose(frames, from_cells[None])
+
+    def _framed(self, images: Croppable, index: Tensor, rough: Tensor) -> Tensor:
+        return rough if self.framer is None else self.framer(images, index, rough)
+
+    def _read(self, images: Croppable, index: Tensor, frames: Tensor) -> tuple[Reading, Tensor]:
+        """With the confidence maps."""
         dense = self.finder(images.crop(index, zoom(frames, self.settings.margin), self.settings.crop))
         candidates = self.finder.candidates(dense)
         if self.refiner is not None:
             candidates = self.refiner(images, index, frames, *candidates)
         fit = self.shape(*candidates)
-        points, confidence, inliers = transform(frames, fit.points), fit.confidence, fit.inliers
-        if mirrored:
-            points, confidence, inliers = self._averaged(points, confidence, inliers)
-        roll = angle_of(fit_helmert(self.shape.mean.expand_as(points), points))
-        if not maps:
-            return roll, points, confidence, inliers
-        from_cells = torch.eye(2, 3, device=frames.device, dtype=frames.dtype) * self.finder.pitch
-        from_cells[:, 2] = self.finder.ticks(dense.confidence)[0]
-        return roll, points, confidence, inliers, dense.confidence[:count], compose(frames[:count], from_cells[None])
+        return Reading(transform(frames, fit.points), fit.confidence, fit.inliers), dense.confidence
 
-    def _averaged(self, points: Tensor, confidence: Tensor, inliers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """One answer from two: the second half of the rows is the first in a mirror. The surer one counts for more."""
-        (points, other), (sure, other_sure), (seen, other_seen) = (
-            (both[0], both[1][:, self.partners])
-            for both in (rows.unflatten(0, (2, rows.shape[0] // 2)) for rows in (points, confidence, inliers))
-        )
-        confidence = (sure + other_sure) / 2
-        share = (other_sure + 0.01) / (2 * confidence + 0.02)
-        inliers = (seen | other_seen) & (confidence >= self.shape.min_confidence)
-        return points.lerp(other, share[..., None]), confidence, inliers
+    def _read_again(self, images: Croppable, *columns: Tensor) -> Reading:
+        """In a mirror, and framed by the first points; or, if those are lost, by the box as if it stood upright."""
+        first, (index, rough, frames) = Reading(*columns[:3]), columns[3:]
+        if self.framer is not None:
+            frames = point_frames(self.shape.mean, first.points, CLOSER * self.settings.frame_scale)
+
+        def restart(_: Tensor, index: Tensor, rough: Tensor) -> list[Tensor]:
+            return [self._framed(images, index, stood_upright(rough))]
+
+        (frames,) = amended(first.confidence.mean(1) < LOST, restart, [frames], index, rough)
+        second = Reading(*(part[:, self.partners] for part in self._read(images, index, mirrored(frames))[0]))
+        return merged(first, second, scale_of(rough), self.reread, self.shape.min_confidence)
 
 
 def _given(

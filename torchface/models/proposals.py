@@ -81,8 +81,6 @@ def on_canvas(grey: Tensor, scale: Scale) -> Tensor:
 def in_photo(rows: Tensor, scale: Scale) -> Tensor:
     """Candidates `(B, M, 7)` in pixels from the corner of a scale's canvas, in the photo's own."""
     logits, centres, sizes, turn = rows.split([1, 2, 2, 2], 2)
-    if not isinstance(scale.room, int):
-        logits = logits.where(torch.full_like(logits, scale.room, dtype=torch.long) >= 0, EMPTY)
     step = rows.new_ones(()) * scale.span / scale.per
     return torch.cat([logits, centres * step - 0.5, sizes * step, turn], 2)
 

@@ -54,6 +54,8 @@ class LandmarkerSettings:
     features: Literal["embedding", "gradients"] = "embedding"
     framer: bool = True
     """Whether a small network finds the frame from the box. Without one, the box is the frame."""
+    frame_scale: float = 1.0
+    """The frame's side over that of the square round the points. Training sets it: a few close points need more."""
     crop: int = 96
     """The crop's side in pixels."""
     margin: float = 1.25
@@ -77,7 +79,9 @@ class LandmarkerSettings:
     parts: Sequence[Part] = ()
     """What the refiner looks at. Without any, there is no refiner."""
     partners: Sequence[int] = ()
-    """Each point's number in a mirror. With them, a face is also read in a mirror, and the answers are averaged."""
+    """Each point's number in a mirror. Without them, no face is read twice."""
+    reread: float = 1.0
+    """A face whose mean confidence is lower is read again in a mirror, and the answers are merged."""
 
     def __post_init__(self) -> None:  # a checkpoint holds lists
         parts = tuple(Part(side, tuple(points), tuple(twins)) for side, points, twins in self.parts)

@@ -7,7 +7,7 @@ from torchface.errors import on_host
 from torchface.models.glance import Glance, box_frames
 from torchface.models.proposals import boxes_of, by_score, roll_of
 from torchface.nn.glvq import GLVQ, glvq_confidence
-from torchface.nn.parts import cat, in_parts
+from torchface.nn.parts import amended, cat, in_parts
 from torchface.nn.pyramid import Pyramid
 
 # Logits of the search.
@@ -52,29 +52,27 @@ class Verifier(Glance):
             return by_score(rows)
         chosen = (logits - DOUBTFUL).abs().where(doubted, torch.inf).topk(count, 1, largest=False).indices
         chosen = (chosen + torch.arange(rows.shape[0], device=rows.device)[:, None] * size).flatten()
-        rows, doubted = rows.flatten(0, 1), doubted.flatten()
-        chosen = chosen[_at_least(doubted[chosen])]
-        before = rows[chosen]
-        after = cat([self._reviewed(pyramid, *part) for part in in_parts(32, numbers[chosen // size], before)])
-        return by_score(rows.index_put((chosen,), after.where(doubted[chosen, None], before)).unflatten(0, (-1, size)))
+        rows = rows.flatten(0, 1)
 
-    def _reviewed(self, pyramid: Pyramid, index: Tensor, rows: Tensor) -> Tensor:
+        def look(*columns: Tensor) -> list[Tensor]:
+            return [cat([self._reviewed(pyramid, *part) for part in in_parts(32, *columns)])]
+
+        (after,) = amended(doubted.flatten()[chosen], look, [rows[chosen]], numbers[chosen // size])
+        return by_score(rows.index_put((chosen,), after).unflatten(0, (-1, size)))
+
+    def _reviewed(self, pyramid: Pyramid, rows: Tensor, index: Tensor) -> Tensor:
         crops = self.cut(pyramid, index, box_frames(boxes_of(rows), roll_of(rows)))
         (evidence, turn), up = self(crops), rows[:, 5:]
         logits, upright = rows[:, 0] + evidence + PRIOR, up[:, 0] > up[:, 1].abs()
-        # A beard can pass for hair. So a face that is not upright is also seen turned over, and the likelier view wins.
-        asked = ~upright & (logits > 0)
-        again = _at_least(asked)
-        other_evidence, other_turn = self(crops[again].flip(2, 3))
-        gain = other_evidence - evidence[again] + UPRIGHT * (other_turn - turn[again] - up[again])[:, 0]
-        turn = turn.index_put((again,), torch.where((asked[again] & (gain > 0))[:, None], -other_turn, turn[again]))
+        (turn,) = amended(~upright & (logits > 0), self._either_way_up, [turn], evidence, up, crops)
         (cos, sin), (more_cos, more_sin) = up.unbind(1), turn.unbind(1)
         turned = torch.stack([cos * more_cos - sin * more_sin, sin * more_cos + cos * more_sin], 1)
         # Most faces are upright, so where the search says that and the second look flatly differs, the search wins.
         turned = torch.where((upright & (more_cos < 0))[:, None], up, turned)
         return torch.cat([logits[:, None], rows[:, 1:5], turned], 1)
 
-
-def _at_least(wanted: Tensor) -> Tensor:
-    """The positions where `wanted` holds. On a GPU it gives all, since choosing would cost a synchronisation."""
-    return wanted.nonzero()[:, 0] if wanted.is_cpu else torch.arange(wanted.shape[0], device=wanted.device)
+    def _either_way_up(self, turn: Tensor, evidence: Tensor, up: Tensor, crops: Tensor) -> list[Tensor]:
+        """A beard can pass for hair. So a face that is not upright is also seen turned over: the likelier view wins."""
+        other_evidence, other_turn = self(crops.flip(2, 3))
+        gain = other_evidence - evidence + UPRIGHT * (other_turn - turn - up)[:, 0]
+        return [torch.where(gain[:, None] > 0, -other_turn, turn)]

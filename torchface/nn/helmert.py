@@ -146,7 +146,7 @@ class HelmertLMedS(nn.Module):
         a, b = (torch.stack([dx * du + dy * dv, dx * dv - dy * du]) / length.clamp_min(_TINY))[..., None]
         x0, y0, u0, v0 = first[..., None]
         x, y, u, v = planes[:, :, None]
-        across = (u0 - a * x0 + b * y0 - u).addcmul_(a, x).addcmul_(b, y, value=-1)
+        across = (u0 - a * x0 + b * y0 - u).addcmul_(a, x).addcmul_(-b, y)
         down = (v0 - b * x0 - a * y0 - v).addcmul_(b, x).addcmul_(a, y)
         squares = across.square_().addcmul_(down, down).nan_to_num_(1e30, 1e30)  # (B, H, K)
         if mask is not None:

@@ -38,6 +38,36 @@ def cat(parts: Sequence[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat([*parts])
 
 
+def amended(
+    wanted: Tensor, amend: Callable[..., Sequence[Tensor]], old: Sequence[Tensor], *more: Tensor
+) -> Sequence[Tensor]:
+    """`old`, with its `wanted` rows replaced by `amend` of those rows of `old` and `more`.
+
+    A GPU amends every row and drops the unwanted answers, since choosing first would cost a synchronisation.
+
+    >>> amended(torch.tensor([True, False]), lambda x, y: [x + y], [torch.tensor([1, 2])], torch.tensor([10, 20]))
+    (tensor([11,  2]),)
+    """
+
+    def chosen() -> tuple[Tensor, ...]:
+        rows = wanted.nonzero()[:, 0]
+        new = amend(*(tensor.index_select(0, rows) for tensor in (*old, *more)))
+        return tuple(tensor.index_put((rows,), part) for tensor, part in zip(old, new, strict=True))
+
+    if not _chooses(wanted):
+        pairs = zip(old, amend(*old, *more), strict=True)
+        return [new.where(wanted.view(-1, *[1] * (new.ndim - 1)), tensor) for tensor, new in pairs]
+    if on_host(wanted):
+        return chosen() if wanted.any() else old
+    if torch.onnx.is_in_onnx_export():  # ONNX Runtime would run every node, even for no rows
+        return torch.cond(wanted.any(), chosen, lambda: tuple(tensor.clone() for tensor in old))
+    return chosen()
+
+
+def _chooses(wanted: Tensor) -> bool:
+    return wanted.is_cpu
+
+
 def groups(sizes: Sequence[Sequence[int]]) -> list[list[int]]:
     """The positions of equal `sizes`. In a traced graph, where sizes cannot be compared, each is alone."""
     found: dict[Hashable, list[int]] = {}

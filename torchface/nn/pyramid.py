@@ -190,7 +190,7 @@ class Pyramid:
 
     def _read(self, index: Tensor, level: Tensor, places: Tensor) -> Tensor:
         """Bilinear samples at `places` `(N, 2, H, W)`, in the level's own pixels. They are overwritten."""
-        entry, following = self.table[index, level.long(), :, None, None], self.pixels[1:]
+        entry = self.table[index, level.long(), :, None, None]
         start, width = entry[:, :1], entry[:, 1:2]
         left, top = places.clamp_min_(0).clamp_max_(entry[:, 1:].to(places) - 1.001).int().split(1, 1)
         upper = torch.addcmul(left, top, width.int()).long().add_(start)
@@ -198,7 +198,9 @@ class Pyramid:
 
         def row(at: Tensor) -> Tensor:
             flat = at.flatten().to(self.pixels.device)  # a training set may be too large for the device
-            near, far = (each.index_select(0, flat).to(places).view(at.shape) for each in (self.pixels, following))
+            # The shifted vector is a free view, except in a traced graph, which would copy every pixel.
+            beside = (self.pixels, flat + 1) if torch.compiler.is_compiling() else (self.pixels[1:], flat)
+            near, far = (v.index_select(0, i).to(places).view(at.shape) for v, i in ((self.pixels, flat), beside))
             return near.lerp_(far, across)
 
         return row(upper).lerp_(row(upper + width), down).mul_(1 / self.white)

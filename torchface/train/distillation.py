@@ -40,10 +40,8 @@ class Distillation(LandmarkTask):
 
     steadiness = 20.0
 
-    def __init__(
-        self, model: Landmarker, training: Objects, validation: Objects, frame_scale: float, teacher: Landmarker
-    ) -> None:
-        super().__init__(model, training, validation, frame_scale)
+    def __init__(self, model: Landmarker, training: Objects, validation: Objects, teacher: Landmarker) -> None:
+        super().__init__(model, training, validation)
         # Its methods alone, so that the teacher is no part of the state that is saved.
         self.answer, self.candidates = teacher.finder.__call__, teacher.finder.candidates
         self.crop = teacher.settings.crop

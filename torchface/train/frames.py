@@ -9,18 +9,12 @@ from torch import Tensor
 
 from torchface.errors import InputError
 from torchface.models.landmarker import Landmarker
-from torchface.nn.affine import compose, fit_box, invert, transform, zoom
+from torchface.nn.affine import invert, transform
 from torchface.nn.helmert import fit_helmert
 from torchface.points import indices
 
 _OTHER = {"left": "right", "Left": "Right", "LEFT": "RIGHT"}
 _OTHER |= {right: left for left, right in _OTHER.items()}
-
-
-def point_frames(mean: Tensor, points: Tensor, scale: float) -> Tensor:
-    """The squares round `points` `(N, K, 2)` that stand as the mean shape does, enlarged by `scale`."""
-    upright = fit_helmert(mean.expand_as(points), points)
-    return zoom(compose(upright, fit_box(transform(invert(upright), points))), scale)
 
 
 def mirror_partners(names: Sequence[str], mean: Tensor, pairs: Sequence[tuple[str, str]] | None) -> list[int] | None:

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchface.models.candidates import Maps
+from torchface.models.glance import point_frames
 from torchface.models.landmarker import Landmarker
 from torchface.nn.affine import scale_of
 from torchface.nn.embedding import fold_norms
@@ -12,7 +13,6 @@ from torchface.nn.mce import MCELoss
 from torchface.points import EYE_CORNERS, indices
 from torchface.train.augment import Random, apply, similarity
 from torchface.train.faces import Jitter, Objects, Views, unsteadiness
-from torchface.train.frames import point_frames
 from torchface.train.loop import Task
 
 AFTER_FRAMER = Jitter(shift=0.028, log_size=0.045, degrees=5.5)
@@ -29,14 +29,14 @@ def errors_of(model: Landmarker, objects: Objects) -> Tensor:
 
 
 class LandmarkTask(Task):
-    """Train the parameters of `model` that require gradients. `frame_scale` is that of `point_frames`."""
+    """Train the parameters of `model` that require gradients."""
 
     steadiness = 0.0
     """The weight of answering alike on the two halves of a lesson that comes from `Views.twice`."""
 
-    def __init__(self, model: Landmarker, training: Objects, validation: Objects, frame_scale: float) -> None:
+    def __init__(self, model: Landmarker, training: Objects, validation: Objects) -> None:
         super().__init__()
-        self.model, self.objects, self.validation, self.frame_scale = model, training, validation, frame_scale
+        self.model, self.objects, self.validation = model, training, validation
         self.pyramid = training.pyramid
         self.learned = model.settings.features == "embedding"
         self.mce = MCELoss(5.0, 30.0, reduction="none").to(training.index.device)
@@ -81,7 +81,7 @@ class LandmarkTask(Task):
         if framer is not None and framer.regressor.weight.requires_grad:
             views = self.objects.views(count, self.objects.box_frames, ANY_BOX, framer.crop, framer.margin)
             views = self.objects.spoil(views, framer.margin, 0.3)
-            true = point_frames(self.model.shape.mean, views.points, self.frame_scale)
+            true = point_frames(self.model.shape.mean, views.points, self.model.settings.frame_scale)
             with self.autocast():
                 guess = framer.look(views.crops)[1]
             size = scale_of(true)[:, None]

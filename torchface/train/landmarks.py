@@ -72,9 +72,11 @@ def train_landmarker(
         model = _start(split.names, settings, base, detector)
         model.info = describe(sets, base.info if base else {})
         partners = learn_shape(model, packed.points[packed.training], mirror)
-        objects, scale = packed.place(model, partners, framed=base is not None)
+        if base is None:
+            model.settings = replace(model.settings, frame_scale=packed.frame_scale(model.shape))
+        objects = packed.place(model, partners, framed=base is not None)
         cover_points(model, objects.frames, objects.points)
-        task = LandmarkTask(model, objects[packed.training], objects[~packed.training], scale)
+        task = LandmarkTask(model, objects[packed.training], objects[~packed.training])
         task.start_prototypes()
     fit(task, run)
     return Landmarker.pretrained(run.best)

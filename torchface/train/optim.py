@@ -5,9 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from torchface.models.glance import Glance
+
 
 class Muon(torch.optim.Optimizer):
-    """Nesterov momentum whose update is orthogonalised (Jordan et al., 2024), for convolution weights.
+    """Nesterov momentum whose update is orthogonalised (Jordan et al., 2024), for inner weights.
 
     `torch.optim.Muon` takes matrices alone and needs its rate on the host.
     """
@@ -43,14 +45,23 @@ def _orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     return x.to(matrices.dtype)
 
 
+def inner_weights(module: nn.Module) -> list[Tensor]:
+    """Those of the convolutions and the hidden layers."""
+    filters = [layer.weight for layer in module.modules() if isinstance(layer, nn.Conv2d)]
+    return filters + [layer.hidden.weight for layer in module.modules() if isinstance(layer, Glance)]
+
+
 def optimisers(
     module: nn.Module, lr: Tensor, weight_decay: float, mixed_precision: bool
 ) -> list[torch.optim.Optimizer]:
-    """Muon for the convolutions and Adam for the rest. Both read their rate from `lr`."""
+    """Muon for the inner weights and Adam for the rest. Both read their rate from `lr`.
+
+    Adam would move all the weights of a wide hidden unit one way at once, and most such units would never fire again.
+    """
     trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
-    filters = {id(layer.weight) for layer in module.modules() if isinstance(layer, nn.Conv2d)}
-    rest = [parameter for parameter in trained if id(parameter) not in filters]
+    inner = {id(weight) for weight in inner_weights(module)}
+    rest = [parameter for parameter in trained if id(parameter) not in inner]
     adam = torch.optim.Adam(rest, lr, (0.9, 0.99), fused=True, capturable=lr.is_cuda)
-    weights = [parameter for parameter in trained if id(parameter) in filters]
+    weights = [parameter for parameter in trained if id(parameter) in inner]
     dtype = torch.bfloat16 if mixed_precision else torch.float32
     return [adam, Muon(weights, lr, weight_decay, dtype)] if weights else [adam]

@@ -10,13 +10,14 @@ from torch import Tensor
 
 from torchface.errors import InputError
 from torchface.io.labels import Photo
-from torchface.models.glance import box_frames
+from torchface.models.glance import box_frames, point_frames
 from torchface.models.landmarker import Landmarker
-from torchface.nn.affine import angle_of, bounds, scale_of, zoom
+from torchface.nn.affine import angle_of, bounds, scale_of
 from torchface.nn.pyramid import Pyramid
+from torchface.nn.shape import ShapeModel
 from torchface.points import indices
 from torchface.train.faces import Objects
-from torchface.train.frames import mirror_partners, point_frames
+from torchface.train.frames import mirror_partners
 from torchface.train.options import LabelledSet, Options
 from torchface.train.run import Run
 from torchface.train.store import pack, reduce
@@ -83,18 +84,18 @@ class Packed:
     weights: Tensor
     training: Tensor
 
-    @torch.no_grad()
-    def place(self, model: Landmarker, partners: list[int] | None, framed: bool) -> tuple[Objects, float]:
-        """The objects, and the scale of their `point_frames`. If `framed`, the model's framer places the frames.
+    def frame_scale(self, shape: ShapeModel) -> float:
+        """A few close points make a poor frame, so one is about as large as its box."""
+        frames = point_frames(shape.mean, shape.complete(self.points), 1.0)
+        return max(1.0, 0.8 * float((scale_of(box_frames(self.boxes, angle_of(frames))) / scale_of(frames)).median()))
 
-        `model` moves to the pyramid's device.
-        """
+    @torch.no_grad()
+    def place(self, model: Landmarker, partners: list[int] | None, framed: bool) -> Objects:
+        """If `framed`, the model's framer places the frames. `model` moves to the pyramid's device."""
         points = model.shape.complete(self.points)
-        frames = point_frames(model.shape.mean, points, 1.0)
+        frames = point_frames(model.shape.mean, points, model.settings.frame_scale)
         rough = box_frames(self.boxes, angle_of(frames))
-        # A few close points make a poor frame, so one is about as large as its box.
-        scale = max(1.0, 0.8 * float((scale_of(rough) / scale_of(frames)).median()))
-        frames = zoom(frames, scale) if model.settings.framer else rough
+        frames = frames if model.settings.framer else rough
         device = self.pyramid.table.device
         columns = self.index, self.sizes, points, self.points.isfinite().all(2), rough, frames, self.weights
         swap = None if partners is None else torch.tensor(partners, device=device)
@@ -102,16 +103,16 @@ class Packed:
         if (framer := model.to(device).framer) is not None and framed:
             pieces = zip(objects.index.split(256), objects.box_frames.split(256), strict=True)
             objects = replace(objects, frames=torch.cat([framer(self.pyramid, *piece) for piece in pieces]))
-        return objects, scale
+        return objects
 
 
 def objects_for(
     model: Landmarker, sets: Sequence[LabelledSet], run: Run, pixels: float, framed: bool
-) -> tuple[Objects, Objects, float]:
-    """The training and validation objects, and their frames' scale, for a trained model that keeps its shape."""
+) -> tuple[Objects, Objects]:
+    """The training and validation objects, for a trained model that keeps its shape."""
     packed = Split.of(sets, run.options, model.names).pack(run, pixels)
-    objects, scale = packed.place(model, mirror_partners(model.names, model.shape.mean, None), framed)
-    return objects[packed.training], objects[~packed.training], scale
+    objects = packed.place(model, mirror_partners(model.names, model.shape.mean, None), framed)
+    return objects[packed.training], objects[~packed.training]
 
 
 def _usable(photos: list[Photo]) -> list[Photo]:

@@ -52,8 +52,8 @@ def train_refiner(
 
 
 class Refinement(LandmarkTask):
-    def __init__(self, model: Landmarker, training: Objects, validation: Objects, frame_scale: float) -> None:
-        super().__init__(model, training, validation, frame_scale)
+    def __init__(self, model: Landmarker, training: Objects, validation: Objects) -> None:
+        super().__init__(model, training, validation)
         assert model.refiner is not None
         self.read, self.patches = model.refiner.read, _patches(model.refiner, training)
 
