@@ -12,6 +12,8 @@ from torchface.cli import main
 
 onnxruntime = pytest.importorskip("onnxruntime")
 IMAGE = read_image(torchface.SAMPLE)[None]
+COVERED = IMAGE.clone()
+COVERED[..., 130:160, 200:250] = 90
 
 
 def session(tmp_path, *options):
@@ -29,10 +31,11 @@ def same(graph, faces, **inputs):
 def test_the_whole_job_at_any_size(tmp_path):
     graph, model = session(tmp_path), Landmarker.pretrained()
     assert json.loads(graph.get_modelmeta().custom_metadata_map["names"]) == list(model.names)
-    batch = torch.cat([IMAGE, IMAGE * 0, IMAGE.flip(2)])[..., 20:, :401]
+    assert str(torchface.SAMPLE.parents[1]).encode() not in (tmp_path / "job.onnx").read_bytes()
+    batch = torch.cat([IMAGE, IMAGE * 0, IMAGE.flip(2), COVERED])[..., 20:, :401]
     for images, count in [
         (IMAGE, 1),
-        (batch, 2),
+        (batch, 3),
         (resize(IMAGE, [120]), 1),
         (resize(IMAGE, [2300]), 1),
         (IMAGE[..., :1, :9], 0),
@@ -45,7 +48,8 @@ def test_the_whole_job_at_any_size(tmp_path):
 def test_given_boxes(tmp_path):
     graph, model = session(tmp_path, "--with-boxes"), Landmarker.pretrained()
     boxes, index = torch.tensor([[177.0, 60.0, 272.0, 178.0]]), torch.tensor([0])
-    same(graph, model(IMAGE, boxes), images=IMAGE, given_boxes=boxes, given_index=index)
+    for image in (IMAGE, COVERED, IMAGE * 0):  # read once, twice, and from a new frame
+        same(graph, model(image, boxes), images=image, given_boxes=boxes, given_index=index)
 
 
 def test_a_checkpoint_is_not_overwritten(tmp_path):

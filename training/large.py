@@ -1,7 +1,7 @@
 """The recipe of checkpoints/large.safetensors. Run default.py first.
 
-The teacher learns the faces that it misses, takes the default model's shape, framer and refiner, and reads each face
-in a mirror too.
+The teacher learns the faces that it misses, takes the default model's shape, framer and refiner, and reads every face
+twice.
 """
 
 from dataclasses import replace
@@ -12,18 +12,17 @@ from wild import every_set
 
 from torchface import Landmarker
 from torchface.train import Options, distil, train_refiner
-from torchface.train.frames import mirror_partners
 
 if __name__ == "__main__":
     output, options = start("large", Options(steps=4000, batch_size=32, lr=3e-4, weight_decay=0.05))
     names = "teacher", "default", "large.joined", "large.maps"
     teacher, default, joined, maps = (output.with_name(f"{name}.safetensors") for name in names)
     data, small = every_set(output.parent, options), Landmarker.pretrained(default)
-    partners = mirror_partners(small.names, small.shape.mean, None)
 
     def join(model: Landmarker) -> None:
-        model.settings = replace(
-            model.settings, parts=small.settings.parts, reach=small.settings.reach, partners=partners
+        model.settings, model.reread = (
+            replace(model.settings, parts=small.settings.parts, reach=small.settings.reach),
+            1,
         )
         model.shape, model.framer, model.refiner = small.shape, small.framer, small.refiner
         model.save(joined)

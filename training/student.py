@@ -12,7 +12,7 @@ from torchface.train import LabelledSet, Options, train_landmarker
 
 
 def labelled_sets(teacher: Path, options: Options) -> list[LabelledSet]:
-    model = Landmarker.pretrained(teacher).to(choose_device(options.device))
+    model = Landmarker.pretrained(teacher, reread=0).to(choose_device(options.device))
     return [filled(labelled, model) for labelled in (sets.w300(6), sets.muct(2.2), sets.wider(1.8))]
 
 

@@ -68,7 +68,7 @@ def test_the_masked_readings_of_a_gpu_give_what_a_cpu_s_chosen_ones_do(monkeypat
         return faces.points, faces.confidence, faces.inliers
 
     chosen = call()
-    monkeypatch.setattr(parts, "_chooses", lambda wanted: False)
+    monkeypatch.setattr(parts, "on_host", lambda wanted: False)
     torch.testing.assert_close(call(), chosen, atol=2e-3, rtol=0)
 
 

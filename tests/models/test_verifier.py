@@ -69,5 +69,5 @@ def test_of_two_views_that_both_seem_upright_the_one_more_like_a_face_wins_or_el
 def test_the_masked_looks_of_a_gpu_give_what_a_cpu_s_chosen_ones_do(verifier, monkeypatch):
     rows = [row(3.0), row(2.0, 170), row(1.0, 5), row(0.5, 90, (307.0, 357.0, 23.0, 20.0)), row(-1.0, 170), row(EMPTY)]
     chosen = review(verifier, rows, count=6)
-    monkeypatch.setattr(parts, "_chooses", lambda wanted: False)
+    monkeypatch.setattr(parts, "on_host", lambda wanted: False)
     torch.testing.assert_close(review(verifier, rows, count=6), chosen, atol=1e-4, rtol=0)

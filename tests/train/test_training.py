@@ -48,6 +48,7 @@ def test_any_object_is_learned(triangles, tmp_path, settings, device):
     model = train_landmarker(triangles, tmp_path / "a.safetensors", options, settings=settings)
     assert torch.equal(state, torch.get_rng_state())
     assert model.names == ("tip", "left_foot", "right_foot") and model.detector is None
+    assert model.partners.tolist() == [0, 2, 1] and model.reread == settings.reread
     assert miss(model, triangles) < 2.5  # the mean shape in the box misses by 5
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.last.safetensors", "a.safetensors"]
     sheet = draw_prototypes(model, read_labels(triangles))

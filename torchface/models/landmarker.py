@@ -68,7 +68,7 @@ class Landmarker(nn.Module):
         self.reread = settings.reread if reread is None else reread
         if not 0 <= self.reread <= 1:
             raise InputError(f"reread must lie in 0..1, not {self.reread}")
-        self.partners = nn.Buffer(torch.tensor(settings.partners, dtype=torch.long), persistent=False)
+        self.partners: Tensor = nn.Buffer(torch.tensor(settings.partners, dtype=torch.long), persistent=False)
         self.info: dict[str, Any] = {}
         """Training data, terms and measured figures."""
         self.framer = Framer() if settings.framer else None

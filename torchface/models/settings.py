@@ -79,8 +79,8 @@ class LandmarkerSettings:
     parts: Sequence[Part] = ()
     """What the refiner looks at. Without any, there is no refiner."""
     partners: Sequence[int] = ()
-    """Each point's number in a mirror. Without them, no face is read twice."""
-    reread: float = 1.0
+    """Each point's number in a mirror. Training sets them where it can. Without them, no face is read twice."""
+    reread: float = 0.9
     """A face whose mean confidence is lower is read again in a mirror, and the answers are merged."""
 
     def __post_init__(self) -> None:  # a checkpoint holds lists
@@ -102,6 +102,7 @@ PAPER = LandmarkerSettings(
     weight=1.0,
     min_confidence=0.15,
     rounds=3,
+    reread=0.0,
 )
 
 

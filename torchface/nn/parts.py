@@ -43,7 +43,7 @@ def amended(
 ) -> Sequence[Tensor]:
     """`old`, with its `wanted` rows replaced by `amend` of those rows of `old` and `more`.
 
-    A GPU amends every row and drops the unwanted answers, since choosing first would cost a synchronisation.
+    A GPU or a compiled graph amends every row and drops the unwanted answers: choosing would cost a synchronisation.
 
     >>> amended(torch.tensor([True, False]), lambda x, y: [x + y], [torch.tensor([1, 2])], torch.tensor([10, 20]))
     (tensor([11,  2]),)
@@ -54,18 +54,13 @@ def amended(
         new = amend(*(tensor.index_select(0, rows) for tensor in (*old, *more)))
         return tuple(tensor.index_put((rows,), part) for tensor, part in zip(old, new, strict=True))
 
-    if not _chooses(wanted):
-        pairs = zip(old, amend(*old, *more), strict=True)
-        return [new.where(wanted.view(-1, *[1] * (new.ndim - 1)), tensor) for tensor, new in pairs]
     if on_host(wanted):
         return chosen() if wanted.any() else old
-    if torch.onnx.is_in_onnx_export():  # ONNX Runtime would run every node, even for no rows
-        return torch.cond(wanted.any(), chosen, lambda: tuple(tensor.clone() for tensor in old))
-    return chosen()
-
-
-def _chooses(wanted: Tensor) -> bool:
-    return wanted.is_cpu
+    if torch.onnx.is_in_onnx_export():  # without the branch, ONNX Runtime would run every node even for no rows
+        branched: Sequence[Tensor] = torch.cond(wanted.any(), chosen, lambda: tuple(tensor.clone() for tensor in old))
+        return branched
+    pairs = zip(old, amend(*old, *more), strict=True)
+    return [new.where(wanted.view(-1, *[1] * (new.ndim - 1)), tensor) for tensor, new in pairs]
 
 
 def groups(sizes: Sequence[Sequence[int]]) -> list[list[int]]:

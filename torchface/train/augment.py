@@ -102,6 +102,20 @@ class Patch:
         return torch.where(self.round, ellipse, (wide - x.abs()).minimum(tall - y.abs()))
 
 
+def glare(crops: Tensor, line: Tensor, centres: Tensor, size: float) -> Tensor:
+    """Add three bright spots round each of `centres` `(N, S, 2)`, as lamps do on glasses, to a share of the crops.
+
+    `line` is the pixels' centres along a side, and `size` is a typical spot's radius in the same units.
+    """
+    random, centres = Random(len(crops), crops.device), centres.repeat(1, 3, 1)
+    centres = centres + random.normal(2.5 * size, *centres.shape[1:])
+    radii = size * random.log_uniform(0.5, 1.4, centres.shape[1], 1) * random.log_uniform(0.5, 2, *centres.shape[1:])
+    across, down = ((line - centres[..., None]) / radii[..., None]).square().clamp_max(30).neg().exp().unbind(2)
+    light = (down * random.log_uniform(0.2, 3, centres.shape[1], 1)).mT @ across
+    lit = (crops * random.uniform(0.35, 1, 1, 1, 1)).lerp(crops.new_ones(()), light.tanh()[:, None])
+    return torch.where(random.chance(0.25, 1, 1, 1), lit, crops)
+
+
 def relight(crops: Tensor, blur: float) -> Tensor:
     """Gamma, shading, a hard shadow, exposure, up to `blur` pixels of blur, and noise, on `(N, 1, n, n)` in 0..1."""
     random, size = Random(len(crops), crops.device), crops.shape[-1]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchface.nn.affine import compose, invert, transform
 from torchface.nn.pyramid import Pyramid, standardize
-from torchface.train.augment import Patch, Random, clutter, cover, read, relight, similarity, stretch, ticks
+from torchface.train.augment import Patch, Random, clutter, cover, glare, read, relight, similarity, stretch, ticks
 
 
 class Jitter(NamedTuple):
@@ -107,9 +107,9 @@ class Objects:
         return Views(crops, points, known, cut | outside)
 
     def spoil(self, views: Views, margin: float, covered: float, closeness: float = 1.0) -> Views:
-        """Change the light in `views`, and paste a patch of another photo on a share `covered` of them.
+        """Change the light in `views`, add glare, and paste a patch of another photo on a share `covered` of them.
 
-        Patches and blur grow with `closeness`, for views of a small part of a face.
+        Patches, glare and blur grow with `closeness`, for views of a small part of a face.
         """
         crops, points, known, unseen = views
         random, size = Random(len(crops), crops.device), crops.shape[-1]
@@ -123,6 +123,7 @@ class Objects:
         texture = torch.where(random.chance(0.3, 1, 1, 1), alike, texture)
         crops = cover(patch.depth(line, line[:, None]) * size / margin, crops, texture)
         hidden = patch.depth(*points[:, None].unbind(3))[:, 0] > 0
+        crops = glare(crops, line, _some(points, known, round(6 / closeness)), 0.018 * closeness)
         return Views(relight(crops, closeness * size / 56), points, known, hidden | unseen)
 
 

@@ -73,7 +73,9 @@ def train_landmarker(
         model.info = describe(sets, base.info if base else {})
         partners = learn_shape(model, packed.points[packed.training], mirror)
         if base is None:
-            model.settings = replace(model.settings, frame_scale=packed.frame_scale(model.shape))
+            scale = packed.frame_scale(model.shape)
+            model.settings = replace(model.settings, frame_scale=scale, partners=partners or ())
+            model.partners = torch.tensor(model.settings.partners, dtype=torch.long)
         objects = packed.place(model, partners, framed=base is not None)
         cover_points(model, objects.frames, objects.points)
         task = LandmarkTask(model, objects[packed.training], objects[~packed.training])
