@@ -20,10 +20,8 @@ if __name__ == "__main__":
     data, small = every_set(output.parent, options), Landmarker.pretrained(default)
 
     def join(model: Landmarker) -> None:
-        model.settings, model.reread = (
-            replace(model.settings, parts=small.settings.parts, reach=small.settings.reach),
-            1,
-        )
+        model.settings = replace(model.settings, parts=small.settings.parts, reach=small.settings.reach)
+        model.reread = 1.0
         model.shape, model.framer, model.refiner = small.shape, small.framer, small.refiner
         model.save(joined)
 
