@@ -33,3 +33,8 @@ def data():
     if "TORCHFACE_DATA" not in os.environ:
         pytest.skip("TORCHFACE_DATA is not set")
     return Path(os.environ["TORCHFACE_DATA"])
+
+
+def pytest_collection_modifyitems(items):
+    """The exports are by far the slowest tests. Started first, they leave no worker idle at the end."""
+    items.sort(key=lambda item: item.path.name != "test_export.py")

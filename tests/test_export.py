@@ -58,10 +58,10 @@ def test_a_checkpoint_is_not_overwritten(tmp_path):
 
 
 def test_a_fixed_size(tmp_path):
-    graph = session(tmp_path, "--width=400", "--height=330", "--min-face=50")
+    graph = session(tmp_path, "--width=400", "--height=330", "--min-face=50", "--model=paper")
     assert graph.get_inputs()[0].shape[1:] == [3, 330, 400]
     images = torch.cat([IMAGE, IMAGE * 0, IMAGE.flip(3)])[..., :330, :400]
-    faces = Landmarker.pretrained(min_face=50)(images)
+    faces = Landmarker.pretrained("paper", min_face=50)(images)
     assert faces.image_index.tolist() == [0, 2]
     same(graph, faces, images=images)
 
