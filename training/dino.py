@@ -18,7 +18,7 @@ from torchface import Landmarker, read_image
 from torchface.io.checkpoint import read_checkpoint
 from torchface.io.labels import Labels, Photo
 from torchface.models.glance import box_frames, point_frames
-from torchface.nn.affine import scale_of, transform, zoom
+from torchface.nn.affine import reflect, scale_of, transform, zoom
 from torchface.nn.pyramid import Pyramid
 from torchface.train import LabelledSet, LandmarkerSettings
 from torchface.train.faces import Views
@@ -123,7 +123,7 @@ def _points(model: Landmarker, photo: Photo) -> Tensor:
     frames = box_frames(photo.boxes.to(device), index)
     frames[:, 1, 2] += 0.1 * scale_of(frames)  # the box takes in the forehead
     plain, sure = _answer(model, pyramid, index, frames)
-    frames = point_frames(model.shape.mean, plain, 1.0) * frames.new_tensor([-1, 1, 1])
+    frames = reflect(point_frames(model.shape.mean, plain, 1.0))
     mirrored, also_sure = (part[:, partners] for part in _answer(model, pyramid, index, frames))
     alike = (plain - mirrored).norm(dim=2) < 0.06 * scale_of(frames)[:, None]
     kept = alike & (sure + also_sure > 0.5) & (alike.float().mean(1, keepdim=True) > 0.75)

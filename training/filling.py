@@ -8,8 +8,7 @@ from torch import Tensor
 from torchface import Landmarker, read_image
 from torchface.io.labels import Photo
 from torchface.models.glance import box_frames
-from torchface.models.rereading import mirrored
-from torchface.nn.affine import scale_of
+from torchface.nn.affine import reflect, scale_of
 from torchface.nn.pyramid import Pyramid
 from torchface.train import LabelledSet
 from torchface.train.frames import mirror_partners
@@ -26,7 +25,7 @@ def _answers(model: Landmarker, photos: list[Photo]) -> tuple[Tensor, Tensor]:
     frames = box_frames(torch.cat([photo.boxes for photo in photos]).to(device), torch.zeros_like(index))
     partners = mirror_partners(model.names, model.shape.mean, None)
     _, plain, _, seen = model.locate(pyramid, index, frames)
-    _, other, _, seen_other = model.locate(pyramid, index, mirrored(frames))
+    _, other, _, seen_other = model.locate(pyramid, index, reflect(frames))
     gaps = (plain - other[:, partners]).norm(dim=2) / scale_of(frames)[:, None]
     return ((plain + other[:, partners]) / 2).cpu(), (seen & seen_other[:, partners] & (gaps < 0.04)).cpu()
 

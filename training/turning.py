@@ -16,7 +16,7 @@ from torchface import Landmarker, read_image, write_image
 from torchface.io.labels import Labels, Photo
 from torchface.models.glance import point_frames
 from torchface.models.pose import yaw_and_pitch
-from torchface.nn.affine import bounds, invert, transform, zoom
+from torchface.nn.affine import bounds, invert, reflect, transform, zoom
 from torchface.nn.pyramid import Pyramid
 from torchface.nn.shape import ShapeModel
 from torchface.points import ALL_70, indices
@@ -110,7 +110,7 @@ def _photos(labels: Labels, shape: ShapeModel, solid: Tensor, copies: int, folde
         frame = point_frames(shape.mean, points, 1.0)
         yaw = yaw_and_pitch(points, ALL_70)[0][0]
         if yaw < 0:
-            frame, points, known, yaw = frame * torch.tensor([-1, 1, 1]), points[:, partners], known[partners], -yaw
+            frame, points, known, yaw = reflect(frame), points[:, partners], known[partners], -yaw
         pyramid = Pyramid.build([read_image(photo.path, grey=True)[None]])
         picture = pyramid.crop(torch.zeros(1, dtype=torch.long), zoom(frame, MARGIN), SIDE)[0, 0]
         for copy in range(copies + int(yaw > 20) * copies):  # the less a face must turn, the truer it looks

@@ -17,11 +17,11 @@ from torchface.models.detector import CHUNK_PIXELS, Detector
 from torchface.models.glance import Framer, box_frames, point_frames
 from torchface.models.inputs import Boxes, Images, count_images, flat_boxes, image_chunks
 from torchface.models.refiner import Refiner
-from torchface.models.rereading import CLOSER, LOST, Reading, merged, mirrored, stood_upright, urgency
+from torchface.models.rereading import CLOSER, LOST, Reading, merged, stood_upright, urgency
 from torchface.models.results import Faces
 from torchface.models.settings import LandmarkerSettings, reading_settings
 from torchface.models.surroundings import croppable
-from torchface.nn.affine import angle_of, compose, scale_of, transform, zoom
+from torchface.nn.affine import angle_of, compose, reflect, scale_of, transform, zoom
 from torchface.nn.helmert import fit_helmert
 from torchface.nn.parts import amended, cat, in_parts
 from torchface.nn.pyramid import Croppable, Pyramid
@@ -168,7 +168,7 @@ class Landmarker(nn.Module):
         reading, dense = self._read(images, index, frames)
         if len(self.partners) and self.reread:
             unsure = urgency(reading.confidence, self.reread) > 0
-            reading = Reading(*amended(unsure, partial(self._read_again, images), reading, index, rough, frames))
+            reading = Reading(*amended(unsure, partial(self._read_again, images), reading, index, rough))
         roll = angle_of(fit_helmert(self.shape.mean.expand_as(reading.points), reading.points))
         if not maps:
             return roll, *reading
@@ -190,7 +190,8 @@ class Landmarker(nn.Module):
 
     def _read_again(self, images: Croppable, *columns: Tensor) -> Reading:
         """In a mirror, and framed by the first points; or, if those are lost, by the box as if it stood upright."""
-        first, (index, rough, frames) = Reading(*columns[:3]), columns[3:]
+        first, (index, rough) = Reading(*columns[:3]), columns[3:]
+        frames = rough
         if self.framer is not None:
             frames = point_frames(self.shape.mean, first.points, CLOSER * self.settings.frame_scale)
 
@@ -198,7 +199,7 @@ class Landmarker(nn.Module):
             return [self._framed(images, index, stood_upright(rough))]
 
         (frames,) = amended(first.confidence.mean(1) < LOST, restart, [frames], index, rough)
-        second = Reading(*(part[:, self.partners] for part in self._read(images, index, mirrored(frames))[0]))
+        second = Reading(*(part[:, self.partners] for part in self._read(images, index, reflect(frames))[0]))
         return merged(first, second, scale_of(rough), self.reread, self.shape.min_confidence)
 
 

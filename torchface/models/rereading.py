@@ -24,10 +24,6 @@ def urgency(confidence: Tensor, reread: float) -> Tensor:
     return ((reread - confidence.mean(1)) / max((1 - reread) / 3, 1e-6)).clamp(0, 1)
 
 
-def mirrored(frames: Tensor) -> Tensor:
-    return torch.cat([-frames[..., :1], frames[..., 1:]], 2)
-
-
 def stood_upright(frames: Tensor) -> Tensor:
     size = scale_of(frames)
     return helmert_matrix(size, torch.zeros_like(size), *frames[..., 2].unbind(1))

@@ -41,6 +41,11 @@ def zoom(matrix: Tensor, factor: float) -> Tensor:
     return torch.cat([matrix[..., :2] * factor, matrix[..., 2:]], -1)
 
 
+def reflect(matrix: Tensor) -> Tensor:
+    """The map that swaps left and right and then applies `matrix`."""
+    return torch.cat([-matrix[..., :1], matrix[..., 1:]], -1)
+
+
 def scale_of(matrix: Tensor) -> Tensor:
     """`(B,)`: how much a Helmert map enlarges."""
     return torch.linalg.vector_norm(matrix[..., 0], dim=1)

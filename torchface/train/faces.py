@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchface.nn.affine import compose, invert, transform
+from torchface.nn.affine import compose, invert, reflect, transform
 from torchface.nn.pyramid import Pyramid, standardize
 from torchface.train.augment import Patch, Random, clutter, cover, glare, read, relight, similarity, stretch, ticks
 
@@ -76,8 +76,12 @@ class Objects:
         """Each object, and then each as a mirror shows it, if the points' partners are known."""
         if self.mirror is None:
             return self
-        flip = self.frames.new_tensor([-1, 1, 1])
-        changed = self.points[:, self.mirror], self.known[:, self.mirror], self.box_frames * flip, self.frames * flip
+        changed = (
+            self.points[:, self.mirror],
+            self.known[:, self.mirror],
+            reflect(self.box_frames),
+            reflect(self.frames),
+        )
         columns = zip(self._columns(), (self.index, self.sizes, *changed, self.weights), strict=True)
         return Objects(self.pyramid, self.mirror, *map(torch.cat, columns))
 
