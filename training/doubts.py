@@ -11,8 +11,9 @@ from torchface import Detector
 from torchface.models.glance import box_frames
 from torchface.models.proposals import EMPTY
 from torchface.models.verifier import Verifier
-from torchface.nn.affine import compose, scale_of, transform, zoom
+from torchface.nn.affine import compose, invert, scale_of, transform, zoom
 from torchface.train.augment import Patch, Random, clutter, cover, read, relight, similarity, stretch, ticks
+from torchface.train.disguise import disguise
 from torchface.train.scenes import Scenes
 
 SIDE = 192
@@ -93,7 +94,9 @@ class Doubts:
         other = torch.randperm(len(rows), device=random.device)
         texture = clutter(self.pyramid, index[other], zoom(frames[other], 2), Verifier.crop)
         depth = _patch(random, rows[:, 3:4]).depth(line, line[:, None]) / pixel
-        crops = cover(depth, read(self.pyramid, index, frames, x, y, pixel, 2.0), texture)
+        to_face = zoom(compose(invert(_frames(rows)), frames), Verifier.margin)
+        crops = disguise(read(self.pyramid, index, frames, x, y, pixel, 2.0), to_face, rows[:, 3])
+        crops = cover(depth, crops, texture)
         crops = crops.lerp(texture, random.uniform(0, 0.45, 1, 1, 1) * random.chance(0.12, 1, 1, 1))  # a reflection
         crops = torch.where(random.chance(0.3, 1, 1, 1), crops, relight(crops, 1.1))
         return Lesson(crops, face, (miss * torch.where(mirrored, 1, -1)).deg2rad(), self.sure[faces].repeat(2))

@@ -7,9 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchface.nn.affine import invert, transform
+from torchface.nn.affine import compose, invert, transform, zoom
 from torchface.nn.pyramid import Pyramid
 from torchface.train.augment import Patch, Random, apply, clutter, cover, read, relight, similarity, stretch, ticks
+from torchface.train.disguise import disguise
 
 SIDE = 128
 NEAREST = 32
@@ -104,29 +105,49 @@ class Scenes:
         view = stretch(similarity(step, degrees, centre), random.normal(0.05).exp(), mirrored)
         line = ticks(SIDE, random.device) * SIDE
         crops = read(self.pyramid, index, view, line, line[:, None], 1.0, 1.4)
-        x, y = apply(view, line, line[:, None])
-        width, height = photo[:, 2:4, None, None].unbind(1)
-        depth = x.minimum(width - 1 - x).minimum(y).minimum(height - 1 - y) / step[:, None, None]
 
-        inverse, shown = invert(view), (size / step)[:, None]
-        # A large patch stands to one side, as a sign or a shoulder does, and leaves about half of the object.
-        large, side = random.chance(0.35, 1), F.normalize(random.normal(1, 2))
-        radii = torch.where(large, random.uniform(0.55, 0.75, 2), random.log_uniform(0.12, 0.5, 2))
-        away = torch.where(large, side * random.uniform(0.65, 0.95, 1), random.normal(0.35, 2))
-        place = transform(inverse, anchor[:, None, :2])[:, 0] + away * shown
-        patch = Patch.draw(place + 1e4 * random.chance(0.6, 1), radii * shown)
+        # A view of no object has its middle disguised or cut too, or those would tell of an object.
+        side = torch.where(row >= 0, size, random.log_uniform(20, 140) * step)
+        middle = anchor[:, :2].where(row[:, None] >= 0, centre)
+        to_face = compose(invert(similarity(side, anchor[:, 4].nan_to_num().rad2deg(), middle)), zoom(view, SIDE))
+        crops = disguise(crops, to_face, side / step.clamp_min(1))
+        reach = torch.where(random.chance(0.03, 2, 2), random.uniform(0.1, 0.5, 2, 2) * side[:, None, None], NOWHERE)
+        frame = torch.cat([(middle - reach[:, 0]).clamp_min(0), (middle + reach[:, 1]).minimum(photo[:, 2:4] - 1)], 1)
+
+        inverse = invert(view)
+        patch = _patch(transform(inverse, anchor[:, None, :2])[:, 0], (size / step)[:, None])
         around = similarity(size * 2, degrees, centre).roll(1, 0)
         crops = cover(patch.depth(line, line[:, None]), crops, clutter(self.pyramid, index.roll(1), around, SIDE))
+        views = Views(crops, *self._labels(index, inverse, mirrored, frame))
+        return views, _depth(frame, *apply(view, line, line[:, None])) / step[:, None, None]
 
-        objects = self.objects_in(index, NEAREST + 1)
+    def _labels(self, index: Tensor, inverse: Tensor, mirrored: Tensor, frame: Tensor) -> tuple[Tensor, ...]:
+        """All of `Views` but the crops. `inverse` maps a photo to its view, which shows no more than `frame`."""
+        objects, line = self.objects_in(index, NEAREST + 1), ticks(SIDE, index.device) * SIDE
         centres = transform(inverse, objects[..., :2])
         distance, nearest = centres.norm(dim=2).topk(NEAREST + 1, largest=False)
-        objects = torch.cat([centres, objects[..., 2:]], 2).gather(1, nearest[:, :-1, None].expand(-1, -1, 6))
-        linear = inverse * (torch.arange(3, device=random.device) < 2)
+        ignore = objects[..., 5:] + (_depth(frame, *objects[..., :2].split(1, 2)) < 0)
+        objects = torch.cat([centres, objects[..., 2:5], ignore], 2).gather(1, nearest[:, :-1, None].expand(-1, -1, 6))
+        linear = inverse * (torch.arange(3, device=index.device) < 2)
         # A box bounds an ellipse, so a turned face gets the box of the turned ellipse.
         sizes = transform(linear.square(), objects[..., 2:4].square()).sqrt().clamp_min(1)
         roll = objects[..., 4].nan_to_num()
         up = transform(linear, torch.stack([roll.cos(), roll.sin()], 2)) * torch.where(mirrored, -1, 1)[:, None, None]
-        labelled = torch.hypot(line, line[:, None]) < (distance[:, -1] * photo[:, 4])[:, None, None]
+        labelled = torch.hypot(line, line[:, None]) < (distance[:, -1] * self.photos[index, 4])[:, None, None]
         sure, ignore = objects[..., 4].isfinite(), objects[..., 5] > 0
-        return Views(crops, labelled, objects[..., :2], sizes, up / up.norm(dim=2, keepdim=True), sure, ignore), depth
+        return labelled, objects[..., :2], sizes, up / up.norm(dim=2, keepdim=True), sure, ignore
+
+
+def _depth(frame: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """How far places `(N, H, W)` are inside the xyxy boxes `frame` `(N, 4)`."""
+    left, top, right, bottom = frame[..., None, None].unbind(1)
+    return (x - left).minimum(right - x).minimum(y - top).minimum(bottom - y)
+
+
+def _patch(centres: Tensor, sizes: Tensor) -> Patch:
+    """On two objects in five. A large one stands to one side, as a sign or a shoulder does, and leaves about half."""
+    random = Random(len(centres), centres.device)
+    large, aside = random.chance(0.35, 1), F.normalize(random.normal(1, 2))
+    radii = torch.where(large, random.uniform(0.55, 0.75, 2), random.log_uniform(0.12, 0.5, 2))
+    away = torch.where(large, aside * random.uniform(0.65, 0.95, 1), random.normal(0.35, 2))
+    return Patch.draw(centres + away * sizes + 1e4 * random.chance(0.6, 1), radii * sizes)
