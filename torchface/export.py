@@ -34,6 +34,7 @@ class _Job(nn.Module):
 def _translations() -> dict[Any, Any]:
     """Operations that ONNX Runtime runs several times as fast in these forms as in the exporter's own."""
     try:
+        from onnx_ir import DataType
         from onnxscript import opset18 as op
     except ImportError as error:
         raise InputError('exporting needs the onnx extra: pip install "torchface[onnx]"') from error
@@ -44,7 +45,12 @@ def _translations() -> dict[Any, Any]:
     def lerp(start: Any, end: Any, weight: Any) -> Any:
         return op.Add(start, op.Mul(weight, op.Sub(end, start)))
 
-    return {torch.ops.aten.index_select.default: index_select, torch.ops.aten.lerp.Tensor: lerp}
+    def frac(places: Any) -> Any:
+        whole: Any = op.Cast(places, to=DataType.INT32)
+        return op.Sub(places, op.CastLike(whole, places))
+
+    aten = torch.ops.aten
+    return {aten.index_select.default: index_select, aten.lerp.Tensor: lerp, aten.frac.default: frac}
 
 
 def _tidy(graph: Any) -> None:

@@ -93,5 +93,5 @@ class Embedding(nn.Module):
         for level in reversed(range(len(self.up))):
             skip = skips[level + 1]
             coarse = F.interpolate(self.lateral[level](x), scale_factor=2.0)
-            x = self.up[level](coarse[:, :, : skip.shape[2], : skip.shape[3]].to(skip.dtype).add_(skip))
+            x = self.up[level](skip + coarse[:, :, : skip.shape[2], : skip.shape[3]].to(skip.dtype))
         return x

@@ -1,5 +1,7 @@
 """Generalized learning vector quantization as a layer."""
 
+from functools import reduce
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -69,7 +71,8 @@ class GLVQ(nn.Module):
         centre = rows.detach().mean(0)  # far from the origin, the terms of the expansion would cancel badly
         x, rows = x.to(rows.dtype) - centre, rows - centre
         with no_autocast(x):
-            return self._nearest(F.linear(x, -2 * rows, rows.square().sum(1)), x.square().sum(-1))
+            partial = F.linear(x, -2 * rows, rows.square().sum(1)).unflatten(-1, (self.prototypes_per_class, -1))
+        return self._distances(partial.amin(-2), x.square().sum(-1, keepdim=True), x.ndim - 1)
 
     def dense(self, maps: Tensor) -> Tensor:
         """`(B, in_features, H, W)` to `(B, [G,] C, H - kernel_size + 1, W - kernel_size + 1)`."""
@@ -80,13 +83,12 @@ class GLVQ(nn.Module):
         maps, kernels = maps.to(kernels.dtype) - centre, kernels - centre
         with no_autocast(maps):
             partial = F.conv2d(maps, -2 * kernels, kernels.square().sum((1, 2, 3)))
-            norms = (maps * maps).sum(1)
+            norms = (maps * maps).sum(1, keepdim=True)
             if size > 1:
-                norms = F.avg_pool2d(norms[:, None], size, 1)[:, 0] * size**2
-        if self.groups is None:  # with few prototypes to a cell, the minimum is far faster over whole planes
-            nearest = partial.contiguous().unflatten(1, (self.prototypes_per_class, -1)).amin(1)
-            return (nearest + norms[:, None]).relu_()
-        return self._nearest(partial.permute(0, 2, 3, 1), norms).movedim((1, 2), (-2, -1))
+                norms = F.avg_pool2d(norms, size, 1) * size**2
+        # Unlike `amin`, this is fast with the channels last, if they are many. A few are faster as whole planes.
+        each = (partial if self.groups else partial.contiguous()).chunk(self.prototypes_per_class, 1)
+        return self._distances(reduce(torch.minimum, each), norms, 1)
 
     def predict(self, x: Tensor) -> Tensor:
         """The class of the nearest prototype: `(..., D)` to `(..., [G])`."""
@@ -130,11 +132,10 @@ class GLVQ(nn.Module):
         grouped = widen(self.prototypes if self.groups else self.prototypes[None])
         return grouped.transpose(0, 2).flatten(0, 2)
 
-    def _nearest(self, partial: Tensor, norms: Tensor) -> Tensor:
-        """Finish `|m|² - 2 x·m` for all prototypes, `(..., P·C·G)`, into distances `(..., [G,] C)`."""
-        nearest = partial.unflatten(-1, (self.prototypes_per_class, -1)).amin(-2)
-        distances = (nearest + norms[..., None]).relu_()
-        return distances.unflatten(-1, (self.num_classes, self.groups)).mT if self.groups else distances
+    def _distances(self, nearest: Tensor, norms: Tensor, dim: int) -> Tensor:
+        """Finish the least `|m|² - 2 x·m`, whose `dim` holds all C·G classes, into distances with `[G,] C` there."""
+        distances = (nearest + norms).relu_()
+        return distances.unflatten(dim, (-1, self.groups)).transpose(dim, dim + 1) if self.groups else distances
 
     def extra_repr(self) -> str:
         return f"prototypes={tuple(self.prototypes.shape)}, kernel_size={self.kernel_size}"

@@ -23,12 +23,13 @@ _WHITE = 255 * 32  # of a uint8 image's int16 levels: the sum of four pixels sti
 
 
 def _luma(images: Tensor) -> Tensor:
-    """`(B, C, H, W)` to `(B, 1, H, W)`, 32 times as bright. Integers stay integers."""
-    convert = widen if images.is_floating_point() else Tensor.short
+    """`(B, C, H, W)` to `(B, 1, H, W)`. Integers stay integers, and so become 32 times as bright."""
+    floats = images.is_floating_point()
     if images.shape[1] == 1:
-        return convert(images) * 32
-    red, green, blue = images.split(1, 1)
-    return (convert(red) * LUMA[0]).add_(convert(green), alpha=LUMA[1]).add_(convert(blue), alpha=LUMA[2])
+        return widen(images) if floats else images.short().mul_(32)
+    red, green, blue = map(widen if floats else Tensor.short, images.split(1, 1))
+    shares = [share / 32 for share in LUMA] if floats else LUMA
+    return (red * shares[0]).add_(green, alpha=shares[1]).add_(blue, alpha=shares[2])
 
 
 def _halve(grey: Tensor) -> Tensor:
@@ -138,7 +139,7 @@ class Pyramid:
             first, start = first + count, start + count * _area(height, width, levels)
         parts = (level.flatten() for images in batches for level in _levels(images, levels))
         pixels = join(parts, start, any(images.requires_grad for images in batches))
-        return cls(pixels, torch.cat(tables), 32 if pixels.is_floating_point() else _WHITE, layout)
+        return cls(pixels, torch.cat(tables), 1 if pixels.is_floating_point() else _WHITE, layout)
 
     def numbers(self) -> list[Tensor]:
         """Those of the images in each batch."""
