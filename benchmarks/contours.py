@@ -15,14 +15,13 @@ from scenes import Scene, rolled
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from torchface import metrics
 from torchface.io.images import read_image
 from torchface.models.contours import ContourLocalizer, Contours
 from torchface.models.contours.outlines import JAW, LEFT_EYE, MOUTH, RIGHT_EYE
 from torchface.models.contours.result import fill_polygons
 from torchface.models.landmarker import Landmarker
 from torchface.nn.affine import bounds
-from torchface.points import ALL_70, EYE_CORNERS, indices
+from torchface.points import ALL_70, EYE_CORNERS, eye_axis, indices
 
 LIPS = ("right_mouth_corner", "left_mouth_corner", "upper_lip", "lower_lip")
 BROWS = [name for name in ALL_70 if "brow" in name]
@@ -59,7 +58,7 @@ class Scored:
 
     @property
     def unit(self) -> Tensor:
-        return metrics.eye_axis(self.truth, ALL_70).norm(dim=1)
+        return eye_axis(self.truth, ALL_70).norm(dim=1)
 
     def share(self, hits: Tensor) -> float:
         return float(100 * (hits & self.contours.found)[self.unit.isfinite()].float().mean())

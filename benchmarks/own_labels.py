@@ -23,7 +23,7 @@ from torch import Tensor
 
 from torchface import metrics, read_image
 from torchface.io.labels import Labels
-from torchface.points import ALL_70, EYE_CORNERS, indices
+from torchface.points import ALL_70, EYE_CORNERS, eye_axis, indices
 from torchface.train import Options, fit_glvq, train_landmarker
 
 PAGE = DOCS / "training.md"
@@ -76,7 +76,7 @@ def _ours(train: Labels, test: Labels, folder: Path, embedding: str | None) -> t
 def points() -> None:
     whole, common, rows = labels_of("300w-train"), labels_of("300w-common"), []
     hundred = replace(whole, photos=whole.photos[::20][:100])
-    eyes = metrics.eye_axis(torch.cat([photo.points for photo in common.photos]), ALL_70).norm(dim=1)
+    eyes = eye_axis(torch.cat([photo.points for photo in common.photos]), ALL_70).norm(dim=1)
     train, test = (_chosen(labels, TWELVE + CHEEKS) for labels in (hundred, common))
     truth, errors = torch.cat([photo.points for photo in test.photos]), []
     trainers: dict[str, Callable[..., tuple[Tensor, float]]] = {

@@ -10,8 +10,7 @@ from torch import Tensor
 from torchvision.transforms.v2 import functional as TF
 
 from torchface.io.labels.types import Photo
-from torchface.metrics import eye_axis
-from torchface.points import ALL_70
+from torchface.points import ALL_70, eye_axis
 
 
 class Scene(NamedTuple):

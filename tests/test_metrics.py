@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchface import metrics
-from torchface.points import ALL_70, CORE_13
+from torchface.points import ALL_70, CORE_13, eye_axis
 
 CORE = [ALL_70.index(name) for name in CORE_13]
 
@@ -41,7 +41,7 @@ def test_an_offset_in_the_frame_of_the_eyes_is_removed_despite_outliers(device):
     points[0] += 30
     points, truth = torch.view_as_real(points).to(device), torch.view_as_real(truth).to(device)
     points[1] = torch.nan
-    levelled = metrics.remove_offsets(points, truth, metrics.eye_axis(truth, ALL_70))
+    levelled = metrics.remove_offsets(points, truth, eye_axis(truth, ALL_70))
     torch.testing.assert_close(levelled[2:], truth[2:])
     torch.testing.assert_close(levelled[0, :, 0], truth[0, :, 0] + 30)
     assert levelled[1].isnan().all()

@@ -11,19 +11,12 @@ from torch import Tensor
 from torchvision.ops import box_iou
 
 from torchface.errors import check_shape
-from torchface.points import CORE_13, EYE_CORNERS, IBUG_68, PUPILS, indices
+from torchface.points import CORE_13, IBUG_68, PUPILS, eye_axis, indices
 
 CAP = 25.0
 SUCCESS = 10.0
 PUPIL_SUCCESS = 5.0
 IOU = 0.4
-
-
-def eye_axis(points: Tensor, names: Sequence[str]) -> Tensor:
-    """(N, 2) from the midpoint of the right eye's corners to the left eye's. Its length is the eye distance."""
-    check_shape("points", points, "N", len(names), 2)
-    corners = points[:, indices(names, EYE_CORNERS)]
-    return corners[:, 2:].mean(1) - corners[:, :2].mean(1)
 
 
 def point_errors(points: Tensor, truth: Tensor, scale: Tensor) -> Tensor:

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from torchface.errors import InputError
+from torch import Tensor
+
+from torchface.errors import InputError, check_shape
 
 _EYE = ("outer", "upper_outer", "upper_inner", "inner", "lower_inner", "lower_outer")
 
@@ -42,3 +44,15 @@ def indices(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
     if missing := [name for name in wanted if name not in names]:
         raise InputError(f"no point named {', '.join(missing)}; the points are {', '.join(names)}")
     return [names.index(name) for name in wanted]
+
+
+def has_eyes(names: Sequence[str]) -> bool:
+    """Whether `eye_axis` can be taken."""
+    return all(corner in names for corner in EYE_CORNERS)
+
+
+def eye_axis(points: Tensor, names: Sequence[str]) -> Tensor:
+    """(N, 2) from the midpoint of the right eye's corners to the left eye's. Its length is the eye distance."""
+    check_shape("points", points, "N", len(names), 2)
+    a, b, c, d = (points[:, corner] for corner in indices(names, EYE_CORNERS))  # a list would be copied to the device
+    return ((c - a) + (d - b)) / 2

@@ -11,7 +11,7 @@ from torchface import metrics
 from torchface.errors import InputError
 from torchface.io.labels.types import Labels, Photo
 from torchface.models.results import Detections, Faces, Rows
-from torchface.points import CORE_13, EYE_CORNERS, IBUG_68, PUPILS, indices
+from torchface.points import CORE_13, IBUG_68, PUPILS, eye_axis, has_eyes, indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,8 +107,8 @@ def match_faces(labels: Labels, results: Iterable[Faces], names: Sequence[str], 
         answer = given if in_order else _nearest(wanted[:, columns], boxes, faces)
         parts.append((*answer, boxes, torch.full((len(boxes),), number)))
     points, confidence, inliers, boxes, photos = map(torch.cat, zip(*parts, strict=True))
-    eyes = set(EYE_CORNERS) <= set(labelled)
-    axis = metrics.eye_axis(truth, labels.names) if eyes else box_size(boxes)[:, None] * torch.tensor([1.0, 0.0])
+    eyes = has_eyes(labelled)
+    axis = eye_axis(truth, labels.names) if eyes else box_size(boxes)[:, None] * torch.tensor([1.0, 0.0])
     unit, core = "eye distance" if eyes else "box size", eyes and set(CORE_13) <= set(names)
     return Matches(truth[:, columns], points, confidence, inliers, axis, boxes, photos, shared, unit, core)
 

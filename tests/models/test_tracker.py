@@ -13,12 +13,13 @@ from torchface.io.images import read_image
 from torchface.models.landmarker import Landmarker
 from torchface.models.results import Detections, Faces, Tracks
 from torchface.models.tracker import Tracker
+from torchface.nn import ShapeModel
 
 CORNERS = torch.tensor([[-10.0, -10.0], [10.0, -10.0], [10.0, 10.0], [-10.0, 10.0]])
 
 
 class Squares:
-    names, value_range = ("a", "b", "c", "d"), (0, 1)
+    names, value_range, shape = ("a", "b", "c", "d"), (0, 1), ShapeModel(CORNERS)
 
     def __init__(self):
         self.searches = self.looks = 0

@@ -69,6 +69,6 @@ def fill_between(tracks: Tracks, skipped: Tensor, clip: Clip, faded: float) -> T
     if len(rest := guessed[~safe]):
         seen = clip.look(rest.image_index, rest.boxes, rest.roll)
         rest = replace(_moved(rest, seen.points), roll=seen.roll, confidence=seen.confidence, inliers=seen.inliers)
-        parts.append(rest[seen.confidence.mean(1) >= faded * near.confidence[~safe].mean(1)])
+        parts.append(rest[clip.strength(seen) >= faded * clip.strength(near)[~safe]])
     tracks = Tracks.cat(parts)
     return tracks[((tracks.image_index << 32) + tracks.track_id).argsort()]

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchface.errors import check_shape
+from torchface.models.foreshortening import foreshortened
 from torchface.models.inputs import Images, image_chunks
 from torchface.models.landmarker import Landmarker
 from torchface.models.results import Faces
@@ -16,7 +17,7 @@ class Clip:
     def __init__(self, model: Landmarker, frames: Images, start: int) -> None:
         several = isinstance(frames, list | tuple) or (isinstance(frames, Tensor) and frames.ndim == 4)
         self.frames: list[Tensor] = list(frames) if several else [frames]  # type: ignore[list-item]
-        self.model, self.start = model, start
+        self.model, self.start, self.mean = model, start, model.shape.mean.cpu()
         next(image_chunks(self.frames[:1], model.value_range))
         for number, frame in enumerate(self.frames):
             check_shape(f"frames[{number}]", frame, *self.frames[0].shape)
@@ -26,6 +27,10 @@ class Clip:
         used, index = (times - self.start).unique(return_inverse=True)
         frames = [self.frames[number] for number in used.tolist()]
         return self.model(frames, boxes, image_index=index, roll=roll).to("cpu", torch.float32)
+
+    def strength(self, faces: Faces) -> Tensor:
+        """(n,): the points' mean confidence, without what turning aside has cost them."""
+        return foreshortened(faces.confidence, faces.points, self.mean, faces.names, -1).mean(1)
 
     def glimpse(self, times: Tensor, centres: Tensor, cell: Tensor, size: int) -> Tensor:
         """Coarse pictures (T, F, size, size) round (F, 2) `centres`, with cells (F,) pixels wide, on the host.

@@ -14,6 +14,7 @@ from torchface.errors import InputError, check_shape, on_host
 from torchface.io.checkpoint import Source, locate, read_checkpoint, shipped_names, write_checkpoint
 from torchface.models.candidates import CandidateFinder
 from torchface.models.detector import CHUNK_PIXELS, Detector
+from torchface.models.foreshortening import foreshortened
 from torchface.models.glance import Framer, box_frames, point_frames
 from torchface.models.inputs import Boxes, Images, count_images, flat_boxes, image_chunks
 from torchface.models.refiner import Refiner
@@ -159,10 +160,14 @@ class Landmarker(nn.Module):
             as_given = torch.cat(order).argsort()
             columns = [column[as_given] for column in columns]
         found_boxes, scores, index, angle, points, confidence, inliers, *extra = columns
+        confidence = foreshortened(confidence, points, self.shape.mean, self.names)
         return Faces(found_boxes, scores, angle, index, points, confidence, inliers, self.names, *extra)
 
     def locate(self, images: Croppable, index: Tensor, rough: Tensor, maps: bool = False) -> tuple[Tensor, ...]:
-        """Roll, points, confidence and inliers, then maps and their matrices if asked, for rough frames `(N, 2, 3)`."""
+        """Roll, points, confidence and inliers, then maps and their matrices if asked, for rough frames `(N, 2, 3)`.
+
+        This confidence is for a usual eye distance.
+        """
         rough = rough.to(torch.promote_types(self.shape.mean.dtype, torch.float32))
         frames = self._framed(images, index, rough)
         reading, dense = self._read(images, index, frames)

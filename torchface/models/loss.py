@@ -7,7 +7,7 @@ from torchface.errors import InputError, check_shape
 from torchface.io.checkpoint import Source
 from torchface.models.inputs import Boxes, Images, count_images
 from torchface.models.landmarker import Landmarker
-from torchface.points import EYE_CORNERS, indices
+from torchface.points import eye_axis, has_eyes
 
 
 class LandmarkLoss(nn.Module):
@@ -29,8 +29,6 @@ class LandmarkLoss(nn.Module):
     def __init__(self, model: Source = "default", *, value_range: tuple[float, float] = (0, 1)) -> None:
         super().__init__()
         self.landmarker = Landmarker.pretrained(model, value_range=value_range)
-        names = self.landmarker.names
-        self.corners = indices(names, EYE_CORNERS) if set(EYE_CORNERS) <= set(names) else None
 
     def forward(
         self, generated: Images, target: Images, boxes: Boxes | None = None, *, image_index: Tensor | None = None
@@ -52,10 +50,9 @@ class LandmarkLoss(nn.Module):
                 boxes, image_index, roll = faces.boxes, faces.image_index, faces.roll
             wanted = self.landmarker(target, boxes, image_index=image_index, roll=roll)
         found = self.landmarker(generated, boxes, image_index=image_index, roll=roll)
-        if self.corners is None:
-            unit = (wanted.boxes[:, 2:] - wanted.boxes[:, :2]).prod(1).sqrt()
+        if has_eyes(wanted.names):
+            unit = torch.linalg.vector_norm(eye_axis(wanted.points, wanted.names), dim=1)
         else:
-            a, b, c, d = (wanted.points[:, corner] for corner in self.corners)
-            unit = torch.linalg.vector_norm(a + b - c - d, dim=1) / 2
+            unit = (wanted.boxes[:, 2:] - wanted.boxes[:, :2]).prod(1).sqrt()
         distances = torch.linalg.vector_norm(found.points - wanted.points, dim=2) / unit.clamp_min(1e-3)[:, None]
         return (distances * wanted.confidence).sum() / wanted.confidence.sum().clamp_min(1e-6)

@@ -128,7 +128,7 @@ class Tracker:
             with no_autocast(expected):
                 expected[..., :2] = expected[0, :, :2] + scout(clip, times, expected[0], live.speed)
         faces = clip.look(each, boxes_of(expected).flatten(0, 1), expected[..., 4].flatten())
-        strength, confirmed = faces.confidence.mean(1).view(count, -1), live.strength.isnan()
+        strength, confirmed = clip.strength(faces).view(count, -1), live.strength.isnan()
         live = live.anchored(faces.points[: len(rows)], strength[0])
         places = live.carried(faces)
 

@@ -14,7 +14,7 @@ from torchface.models.settings import DetectorSettings
 from torchface.models.verifier import Verifier
 from torchface.nn.embedding import add_norms
 from torchface.nn.pyramid import Pyramid
-from torchface.points import EYE_CORNERS, indices
+from torchface.points import eye_axis, has_eyes
 from torchface.train.detection_task import DetectionTask
 from torchface.train.loop import fit, seeded
 from torchface.train.options import Data, LabelledSet, Options, describe, labelled_sets
@@ -81,9 +81,8 @@ def _scenes(
         labelled = sets[group % len(sets)]
         low, high = photo.boxes.split(2, 1)
         roll = torch.full((len(low),), torch.nan)
-        if set(EYE_CORNERS) <= set(names := labelled.labels.names):
-            right, left = photo.points[:, indices(names, EYE_CORNERS)].unflatten(1, (2, 2)).mean(2).unbind(1)
-            roll = torch.atan2(*(left - right).flip(1).unbind(1))
+        if has_eyes(names := labelled.labels.names):
+            roll = torch.atan2(*eye_axis(photo.points, names).flip(1).unbind(1))
         objects.append(torch.cat([(low + high) / 2, high - low, roll[:, None], photo.ignore[:, None]], 1))
         table.append([first, len(low), *map(int, sizes[number].tolist()), labelled.complete])
         counted = (~photo.ignore).nonzero()[:, 0].tolist()

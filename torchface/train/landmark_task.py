@@ -10,7 +10,7 @@ from torchface.models.landmarker import Landmarker
 from torchface.nn.affine import scale_of
 from torchface.nn.embedding import fold_norms
 from torchface.nn.mce import MCELoss
-from torchface.points import EYE_CORNERS, indices
+from torchface.points import eye_axis, has_eyes
 from torchface.train.augment import Random, apply, similarity
 from torchface.train.faces import Jitter, Objects, Views, unsteadiness
 from torchface.train.loop import Task
@@ -42,9 +42,9 @@ class LandmarkTask(Task):
         self.mce = MCELoss(5.0, 30.0, reduction="none").to(training.index.device)
         self.near = 0.045
         """A point this near its label, in frames, is right: a tenth of the eye distance, or about that."""
-        if set(EYE_CORNERS) <= set(model.names):
-            eyes = training.points[:, indices(model.names, EYE_CORNERS)].unflatten(1, (2, 2)).mean(2)
-            self.near = 0.1 * float(((eyes[:, 0] - eyes[:, 1]).norm(dim=1) / scale_of(training.frames)).median())
+        if has_eyes(model.names):
+            eyes = eye_axis(training.points, model.names).norm(dim=1)
+            self.near = 0.1 * float((eyes / scale_of(training.frames)).median())
 
     def views(self, objects: Objects, count: int, covered: float = 0.35) -> Views:
         settings = self.model.settings
