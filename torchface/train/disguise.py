@@ -8,7 +8,7 @@ from torchface.train.augment import Random, apply, ticks
 
 
 def disguise(crops: Tensor, to_face: Tensor, pixels: Tensor) -> Tensor:
-    """Give every third crop darker or paler skin, paint, the shadow of a brim, or the streaks of a visor.
+    """Give every third crop darker or paler skin, paint, a mask, the shadow of a brim, or the streaks of a visor.
 
     `to_face` `(N, 2, 3)` maps a crop to its upright face, each spanning -0.5 to 0.5. A face whose side has few
     `pixels` `(N,)` is spared, since nothing of it would be left.
@@ -36,6 +36,10 @@ def _disguised(crops: Tensor, x: Tensor, y: Tensor, strength: Tensor) -> Tensor:
 
     pattern = blots(x.abs().where(random.chance(0.65, 1, 1, 1), x), y) - random.uniform(0.15, 0.8, 1, 1, 1)
     crops = crops.lerp(random.uniform(0, 1, 1, 1, 1) ** 2.5, paint * skin * (5 * pattern).clamp(0, 1))
+
+    below_nose = (30 * (y - random.uniform(-0.03, 0.14, 1, 1, 1) - 0.5 * x * x)).clamp(0, 1)
+    cloth = random.uniform(0.05, 1, 1, 1, 1).sqrt() * (1 + 0.07 * blots(0.3 * x, 1.5 * y))
+    crops = crops.lerp(cloth.clamp_max(1), some(0.15, 1, 1) * below_nose * (2 * skin).clamp_max(1))
 
     near = (2.4 - 3 * torch.hypot(x, y)).clamp(0, 1)
     brim = (14 * (random.uniform(-0.3, 0.08, 1, 1, 1) + random.normal(0.2, 1, 1, 1) * x - y)).clamp(0, 1)
