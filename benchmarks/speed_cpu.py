@@ -146,6 +146,9 @@ def growth() -> Iterator[tuple[str, float]]:
     mixed = [photos(1, 480 + 10 * n, 360 + 7 * n)[0][0] for n in range(32)]
     yield "32 different sizes, 480×360 to 790×577", seconds(partial(default, mixed)) / 32
     images, boxes = photos(32)
+    covered = images.clone()
+    covered[..., 160:215, 240:325] = 90
+    yield "Boxes given, mouths covered and so read twice, batch of 32", seconds(partial(default, covered, boxes)) / 32
     yield "`Detector`, batch of 32", seconds(partial(Detector.pretrained(), images)) / 32
     paper = Landmarker.pretrained("paper")
     yield "Paper model, boxes given, batch of 32", seconds(partial(paper, images, boxes)) / 32

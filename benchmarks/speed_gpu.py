@@ -17,6 +17,11 @@ def _half(work: Callable[[], Faces]) -> Faces:
         return work()
 
 
+def _exact(work: Callable[[], Faces]) -> Faces:
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        return work()
+
+
 def _model_rows(device: str, count: int, size: tuple[int, int], given: bool, compiled: bool = False) -> Iterator[Row]:
     images, boxes = photos(min(count, 9), *size)
     model = Landmarker.pretrained()
@@ -26,7 +31,8 @@ def _model_rows(device: str, count: int, size: tuple[int, int], given: bool, com
     work = partial(call, images.to(device)[rows], boxes.to(device)[rows] if given else None)
     name = f"{size[0]}×{size[1]}, {'boxes given' if given else 'default settings'}, batch of {count:,}"
     half = partial(_half, work)
-    for way, timed in [("float16, compiled", half)] if compiled else [("float32", work), ("float16", half)]:
+    eager = {"float32": partial(_exact, work), "TensorFloat-32": work, "float16": half}
+    for way, timed in ({"float16, compiled": half} if compiled else eager).items():
         points = timed().points[: len(expected)].cpu()
         gap = f"{(points - expected).norm(dim=2).max():.3f}" if points.shape == expected.shape else "other faces"
         yield name, way, f"{count / seconds(timed, device, 0.2):,.0f} {'faces' if given else 'photos'}/s", gap

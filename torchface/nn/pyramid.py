@@ -27,9 +27,9 @@ def _luma(images: Tensor) -> Tensor:
     floats = images.is_floating_point()
     if images.shape[1] == 1:
         return widen(images) if floats else images.short().mul_(32)
-    red, green, blue = map(widen if floats else Tensor.short, images.split(1, 1))
-    shares = [share / 32 for share in LUMA] if floats else LUMA
-    return (red * shares[0]).add_(green, alpha=shares[1]).add_(blue, alpha=shares[2])
+    (red, green, blue), shares = images.split(1, 1), [share / 32 for share in LUMA] if floats else LUMA
+    grey = widen(red) * shares[0] if floats else red.short().mul_(shares[0])
+    return grey.add_(green, alpha=shares[1]).add_(blue, alpha=shares[2])
 
 
 def _halve(grey: Tensor) -> Tensor:
