@@ -16,7 +16,7 @@ def foreshortened(confidence: Tensor, points: Tensor, mean: Tensor, names: Seque
     if not has_eyes(names):
         return confidence
     own, usual = (_eye_area(shapes, names) for shapes in (points, mean[None].to(points)))
-    right = confidence * (own / usual.clamp_min(1e-9)).clamp(0.01, 1) ** power
+    right = confidence * (own / usual.clamp_min(1e-9)).clamp(0.01, 1.0) ** power
     return right / (right + (1 - confidence))
 
 

@@ -70,12 +70,12 @@ def scales(size: Sequence[int], min_face: float | None) -> Iterator[Scale]:
 
 
 def on_canvas(grey: Tensor, scale: Scale) -> Tensor:
-    """`(B, 1, rows, columns)`, made plain past the photo in place. A repeated edge would smear a face that is cut."""
+    """`(B, 1, rows, columns)`, made plain past the photo. A repeated edge would smear a face that is cut."""
     if on_host(grey) and scale.filled == scale[:2]:
         return grey
-    y, x = (torch.arange(size, device=grey.device) for size in scale[:2])
-    below, beside = (line >= torch.full_like(line, end) for line, end in zip((y, x), scale.filled, strict=True))
-    return grey.masked_fill_(below[:, None] | beside, MIDDLE)
+    rows, columns = scale.filled
+    photo = grey.narrow(2, 0, rows).narrow(3, 0, columns)
+    return F.pad(photo, (0, scale.columns - columns, 0, scale.rows - rows), value=MIDDLE)
 
 
 def in_photo(rows: Tensor, scale: Scale) -> Tensor:
