@@ -43,6 +43,18 @@ def test_a_clear_upright_face_costs_no_look(verifier):
     assert review(verifier, [row(3.0), row(-0.5)])[:, 0].tolist() == [3 + module.USUAL, -0.5]
 
 
+@pytest.mark.parametrize(("first", "degrees", "evidence"), [(0.0, 0, 1.5), (0.0, 90, 0.0), (-9.0, 0, -9.0)])
+def test_an_upright_face_with_some_hope_is_also_seen_in_a_mirror(verifier, first, degrees, evidence):
+    seen = []
+
+    def say(_, inputs, said):
+        seen.append(inputs[0])
+        return torch.tensor([3.0 if torch.equal(inputs[0], seen[0].flip(3)) else first]), said[1]
+
+    verifier.register_forward_hook(say)
+    assert review(verifier, [row(1.0, degrees)], count=1)[0, 0].item() == pytest.approx(1 + module.PRIOR + evidence)
+
+
 def test_an_upright_face_is_never_overturned(verifier):
     always_say(verifier, 5.0, [-1.0, 0.0])
     assert roll_of(review(verifier, [row(1.0, 10)], count=1)).item() == pytest.approx(10)

@@ -20,6 +20,8 @@ SURE = 2.5
 
 PRIOR = -0.5
 """Added to the verifier's evidence: it learns from as many faces as false peaks, and photos have more of those."""
+HOPELESS = -2.0
+"""With a lower logit after the second look, another view of the crop would not make a face of it."""
 USUAL = 6.0
 """What a second look adds to a clear face's logit. One that needs none gets this, so that scores stay in order."""
 UPRIGHT = 3.0
@@ -63,16 +65,20 @@ class Verifier(Glance):
     def _reviewed(self, pyramid: Pyramid, rows: Tensor, index: Tensor) -> Tensor:
         crops = self.cut(pyramid, index, box_frames(boxes_of(rows), roll_of(rows)))
         (evidence, turn), up = self(crops), rows[:, 5:]
-        logits, upright = rows[:, 0] + evidence + PRIOR, up[:, 0] > up[:, 1].abs()
-        (turn,) = amended(~upright & (logits > 0), self._either_way_up, [turn], evidence, up, crops)
+        prior, upright = rows[:, 0] + PRIOR, up[:, 0] > up[:, 1].abs()
+        evidence, turn = amended(prior + evidence > HOPELESS, self._other_view, [evidence, turn], up, upright, crops)
         (cos, sin), (more_cos, more_sin) = up.unbind(1), turn.unbind(1)
         turned = torch.stack([cos * more_cos - sin * more_sin, sin * more_cos + cos * more_sin], 1)
         # Most faces are upright, so where the search says that and the second look flatly differs, the search wins.
         turned = torch.where((upright & (more_cos < 0))[:, None], up, turned)
-        return torch.cat([logits[:, None], rows[:, 1:5], turned], 1)
+        return torch.cat([(prior + evidence)[:, None], rows[:, 1:5], turned], 1)
 
-    def _either_way_up(self, turn: Tensor, evidence: Tensor, up: Tensor, crops: Tensor) -> list[Tensor]:
-        """A beard can pass for hair. So a face that is not upright is also seen turned over: the likelier view wins."""
-        other_evidence, other_turn = self(crops.flip(2, 3))
-        gain = other_evidence - evidence + UPRIGHT * (other_turn - turn - up)[:, 0]
-        return [torch.where(gain[:, None] > 0, -other_turn, turn)]
+    def _other_view(self, evidence: Tensor, turn: Tensor, up: Tensor, upright: Tensor, crops: Tensor) -> list[Tensor]:
+        """An upright face is also seen in a mirror, and the evidence is averaged.
+
+        Any other is seen turned over, since a beard can pass for hair, and the likelier view gives the roll.
+        """
+        mirrored = crops.flip(3)
+        other_evidence, other_turn = self(mirrored.where(upright[:, None, None, None], mirrored.flip(2)))
+        turned_over = ~upright & (other_evidence - evidence + UPRIGHT * (other_turn - turn - up)[:, 0] > 0)
+        return [evidence + upright * (other_evidence - evidence) / 2, (-other_turn).where(turned_over[:, None], turn)]
