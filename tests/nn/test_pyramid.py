@@ -35,13 +35,14 @@ def test_every_level_keeps_pixel_centres(device, size):
     torch.testing.assert_close(crop[:, 0].cpu(), centres(matrix, 8) @ torch.tensor([1.0, 2.0]) / 4000)
 
 
-@given(st.integers(1, 600), st.integers(1, 600), st.sampled_from([5, 10, 13, 20, 29, 40, 57, 160, 999]))
-def test_shrinking_is_sampling_on_a_grid(height, width, span):
-    pyramid, step = Pyramid.build([torch.rand(1, 1, 9, 9), torch.rand(2, 1, height, width)]), span / 10
-    (small,) = pyramid.shrink(1, 32, 64, span, 10, torch.float32)
-    x, y = ((torch.arange(count) + 0.5) * step - 0.5 for count in (64, 32))
-    expected = pyramid.sample(torch.tensor([1, 2]), x, y[:, None], torch.full((2,), step))
-    torch.testing.assert_close(small, expected, atol=3e-3, rtol=0)
+@given(st.integers(1, 600), st.integers(1, 600), st.sampled_from([1, 2, 4, 16, 128]), st.floats(0.7, 4))
+def test_shrinking_is_resizing_the_means_of_blocks(height, width, pitch, factor):
+    images = torch.rand(2, 1, height, width)
+    rows, columns = max(height // pitch, 1), max(width // pitch, 1)
+    size = max(int(rows * factor), 1), max(int(columns * factor), 1)
+    small = torch.cat([*Pyramid.build([torch.rand(1, 1, 9, 9), images]).shrink(1, pitch, size, torch.float32)])
+    blocks = F.avg_pool2d(F.pad(images, (0, pitch, 0, pitch), mode="replicate"), pitch)[..., :rows, :columns]
+    torch.testing.assert_close(small, F.interpolate(blocks, size, mode="bilinear"), atol=1e-4, rtol=0)
 
 
 def test_fine_stripes_do_not_alias():

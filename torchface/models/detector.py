@@ -160,11 +160,11 @@ class Detector(nn.Module):
         for group in groups([scale[:2] for _, scale in jobs]):
             alike = [jobs[job] for job in group]
             canvas = alike[0][1]
-            greys = (on_canvas(grey, scale) for n, scale in alike for grey in pyramid.shrink(n, *scale[:4], dtype))
+            greys = (on_canvas(grey, scale) for n, scale in alike for grey in pyramid.shrink(n, *scale[2:4], dtype))
             parts = merged(greys, SCALE_PIXELS // (canvas.rows * canvas.columns))
             rows = cat([self._peaks_if_needed(grey, canvas) for grey in parts])
             for (n, scale), part in zip(alike, rows.split([batches[n].images for n, _ in alike]), strict=True):
-                found[n].append(in_photo(part, scale))
+                found[n].append(in_photo(part, scale, batches[n].size))
         return [torch.cat(each, 1) for each in found]
 
     def _peaks_if_needed(self, grey: Tensor, scale: Scale) -> Tensor:

@@ -4,7 +4,7 @@ A candidate is a row of 7: logit, centre x and y, width and height, and the cosi
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from torchface.errors import on_host
 from torchface.nn.parts import least, most
+from torchface.nn.pyramid import pitch_for, size_at
 
 SMALLEST = 20
 """The network reads faces from this many pixels wide to six times that, with a margin at both ends."""
@@ -34,9 +35,8 @@ class Scale(NamedTuple):
     rows: int
     columns: int
     """Of the canvas."""
-    span: int
-    per: int
-    """`span` pixels of the photo make `per` of this scale."""
+    pitch: int
+    """Of the pyramid's level that is read."""
     filled: tuple[int, int]
     """The rows and columns that the photo covers."""
     room: int
@@ -65,23 +65,25 @@ def scales(size: Sequence[int], min_face: float | None) -> Iterator[Scale]:
         room = least(rows, columns) - LEAST_SIDE if level else 0
         if isinstance(room, int) and room < 0:
             return
-        tall, wide = ((most(side, 1) + GRID - 1) // GRID * GRID for side in (rows, columns))
-        yield Scale(tall, wide, span * 4**level, per, (rows, columns), room)
+        filled = most(rows, 1), most(columns, 1)
+        tall, wide = ((side + GRID - 1) // GRID * GRID for side in filled)
+        yield Scale(tall, wide, pitch_for(span * 4**level, per), filled, room)
 
 
 def on_canvas(grey: Tensor, scale: Scale) -> Tensor:
-    """`(B, 1, rows, columns)`, made plain past the photo. A repeated edge would smear a face that is cut."""
+    """The photos `(B, 1, *filled)`, with plain grey past them. A repeated edge would smear a face that is cut."""
     if on_host(grey) and scale.filled == scale[:2]:
         return grey
     rows, columns = scale.filled
-    photo = grey.narrow(2, 0, rows).narrow(3, 0, columns)
-    return F.pad(photo, (0, scale.columns - columns, 0, scale.rows - rows), value=MIDDLE)
+    return F.pad(grey, (0, scale.columns - columns, 0, scale.rows - rows), value=MIDDLE)
 
 
-def in_photo(rows: Tensor, scale: Scale) -> Tensor:
-    """Candidates `(B, M, 7)` in pixels from the corner of a scale's canvas, in the photo's own."""
+def in_photo(rows: Tensor, scale: Scale, size: Sequence[int]) -> Tensor:
+    """Candidates `(B, M, 7)` in pixels from the corner of a scale's canvas, in those of photos of this `size`."""
     logits, centres, sizes, turn = rows.split([1, 2, 2, 2], 2)
-    step = rows.new_ones(()) * scale.span / scale.per
+    covered = (side * scale.pitch for side in size_at(size, scale.pitch))
+    down, across = (rows.new_full((), side) / filled for side, filled in zip(covered, scale.filled, strict=True))
+    step = torch.stack([across, down])
     return torch.cat([logits, centres * step - 0.5, sizes * step, turn], 2)
 
 
@@ -110,11 +112,12 @@ def by_score(rows: Tensor) -> Tensor:
 def suppress(rows: Tensor) -> Tensor:
     """Sort candidates `(B, M, 7)`, and empty each whose centre is well inside a better one."""
     rows = by_score(rows)
-    # Comparing all pairs is the costly part, and the host can see for free where the empty rows start.
-    live = int((rows[..., 0] > EMPTY).any(0).sum()) if on_host(rows) else rows.shape[1]
-    x, y, width, height = rows.detach()[:, :live, 1:5].mT.contiguous()[:, :, None].unbind(1)
+    live: Any = rows.shape[1]
+    # Comparing all pairs is the costly part, and the host and ONNX Runtime can see for free where the empty rows start.
+    if on_host(rows) or torch.onnx.is_in_onnx_export():
+        live = (rows[..., 0] > EMPTY).any(0).sum().clamp_min(1).item()
+    x, y, width, height = rows.detach().narrow(1, 0, live)[..., 1:5].mT.contiguous()[:, :, None].unbind(1)
     across, down = x - x.mT, y - y.mT
     inside = (across.square_().addcmul_(down, down) < 0.45**2 * width * height).tril(-1).any(2, keepdim=True)
-    if on_host(rows):
-        inside = F.pad(inside, (0, 0, 0, rows.shape[1] - live))
+    inside = F.pad(inside, (0, 0, 0, rows.shape[1] - live))
     return torch.cat([rows[..., :1].masked_fill(inside, EMPTY), rows[..., 1:]], 2)

@@ -52,11 +52,6 @@ def _padded(grey: Tensor, height: int, width: int) -> Tensor:
     return F.pad(grey, (0, right, 0, below), mode="replicate")
 
 
-def _corner(grey: Tensor, height: int, width: int) -> Tensor:
-    """Unlike a slice, this leaves an exported graph no choice of sizes to reason about."""
-    return grey.narrow(2, 0, height).narrow(3, 0, width)
-
-
 def _area(height: int, width: int, levels: int) -> int:
     """The pixels in an image's first levels."""
     return sum((height // 2**level) * (width // 2**level) for level in range(levels))
@@ -64,6 +59,18 @@ def _area(height: int, width: int, levels: int) -> int:
 
 def _level(step: Tensor) -> Tensor:
     return step.clamp(1, 2 ** (LEVELS - 1)).log2().round()
+
+
+def pitch_for(span: int, per: int) -> int:
+    """How far apart the pixels are of the level to read, so that `span` pixels become `per`."""
+    if isinstance(span, int):
+        return 1 << min(max(round(math.log2(span / per)), 0), LEVELS - 1)
+    return (2 ** _level(torch.ones(()) * span / per)).long().item()
+
+
+def size_at(size: Sequence[int], pitch: int) -> list[int]:
+    """The rows and columns that an image of this `size` fills in the level with this `pitch`."""
+    return [most(side // pitch, 1) for side in size]
 
 
 def _held(size: Sequence[int], levels: int) -> list[int]:
@@ -170,24 +177,21 @@ class Pyramid:
         rows = torch.addcmul(origin + (0.5 * shrink[:, None] - 0.5), down, ticks[:, None])
         return self._read(index, level, rows + across * ticks)
 
-    def shrink(self, batch: int, rows: int, columns: int, span: int, per: int, dtype: torch.dtype) -> Iterator[Tensor]:
-        """The images of one batch, with `span` pixels in `per`, in parts `(n, 1, rows, columns)`."""
-        _, count, start, size = self.batches[batch]
-        if not isinstance(span, int):  # an exported graph learns the step, and with it the level, as it runs
-            step = self.table.new_ones(count, 1, 1, dtype=dtype) * span / per
-            x, y = (torch.arange(size, device=step.device, dtype=dtype) + 0.5 for size in (columns, rows))
-            yield self.sample(self.numbers()[batch], x * step - 0.5, y[:, None] * step - 0.5, step.flatten())
-            return
-        height, width = _held(size, self.table.shape[1])
-        level = min(max(round(math.log2(span / per)), 0), LEVELS - 1)
-        start, height, width = start + count * _area(height, width, level), height // 2**level, width // 2**level
+    def shrink(self, batch: int, pitch: int, size: tuple[int, int], dtype: torch.dtype) -> Iterator[Tensor]:
+        """One batch's level with this `pitch`, resized to `size`, in parts `(n, 1, *size)`."""
+        first, count, start, own = self.batches[batch]
+        if isinstance(pitch, int):
+            height, width = _held(own, self.table.shape[1])
+            start += count * _area(height, width, pitch.bit_length() - 1)
+            height, width = height // pitch, width // pitch
+        else:  # an exported graph learns the level as it runs
+            start, width, height = self.table[first, _level(torch.ones(1) * pitch).long()][0].tolist()
         images = self.pixels.narrow(0, start, count * height * width).view(count, 1, height, width)
-        used = [size if span == per << level else size * span // (per << level) + 2 for size in (rows, columns)]
-        for (part,) in in_parts(SCALE_PIXELS // (rows * columns), images):
-            part = _corner(_padded(part, *used), *used).to(dtype, copy=True).mul_(1 / self.white)
-            if span != per << level:
-                part = _corner(F.interpolate(part, scale_factor=(per << level) / span, mode="bilinear"), rows, columns)
-            yield part
+        rows, columns = size_at(own, pitch)
+        same = isinstance(rows, int) and isinstance(columns, int) and (rows, columns) == size
+        for (part,) in in_parts(SCALE_PIXELS // (size[0] * size[1]), images):
+            part = part.narrow(2, 0, rows).narrow(3, 0, columns).to(dtype, copy=True).mul_(1 / self.white)
+            yield part if same else F.interpolate(part, size, mode="bilinear")
 
     def _read(self, index: Tensor, level: Tensor, places: Tensor) -> Tensor:
         """Bilinear samples at `places` `(N, 2, H, W)`, in the level's own pixels. They are overwritten."""
