@@ -3,6 +3,9 @@
 TORCHFACE_PEERS=... python benchmarks/speed.py [--device cuda]
 """
 
+import tempfile
+from pathlib import Path
+
 import click
 import torch
 from report import DOCS, check, rewrite, table
@@ -17,10 +20,9 @@ def _time(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}"
 
 
-def _on_cpu() -> None:
+def _beside_peers() -> None:
     import speed_cpu
 
-    torch.set_num_threads(1)
     races = list(speed_cpu.races())
     for race in races:
         check(f"{race.work}, against {race.peer}", race.theirs / race.ours, at_least=race.target)
@@ -36,7 +38,22 @@ def _on_cpu() -> None:
     axes.tick_params(axis="y", labelsize=7)
     axes.set_xlabel("Times as fast as the peer, on a CPU")
     figure.savefig(DOCS / "speed.png")
-    rewrite(PAGE, "growth", table(["Work", "Each"], ([name, _time(taken)] for name, taken in speed_cpu.growth())))
+
+
+def _by_input() -> None:
+    import speed_growth
+
+    with tempfile.TemporaryDirectory() as folder:
+        rows = [[name, *map(_time, times)] for name, *times in speed_growth.whole_photos(Path(folder))]
+        rewrite(PAGE, "photos", table(["Photos", "Module", "ONNX, any size"], rows))
+        rewrite(PAGE, "growth", table(["Work", "Each"], ([name, _time(t)] for name, t in speed_growth.other_work())))
+        costs = speed_growth.programs(Path(folder))
+    few, many, *huge = costs.values()
+    check("Time for ten times the photos", many.seconds / few.seconds, at_most=11)
+    check("Memory for ten times the photos", many.gigabytes / few.gigabytes, at_most=1.1)
+    check("Gigabytes for 48 megapixels", max(cost.gigabytes for cost in huge), at_most=1.5)
+    rows = [[name, _time(cost.seconds), f"{cost.gigabytes:.2f} GB"] for name, cost in costs.items()]
+    rewrite(PAGE, "programs", table(["Program", "Time", "Peak memory"], rows))
 
 
 def _on_gpu(device: str, compiled: bool) -> None:
@@ -55,7 +72,12 @@ def _on_gpu(device: str, compiled: bool) -> None:
 @click.option("--compile/--no-compile", "compiled", default=True, help="On a GPU, also time torch.compile.")
 def main(device: str, compiled: bool) -> None:
     with torch.no_grad():
-        _on_cpu() if device == "cpu" else _on_gpu(device, compiled)
+        if device == "cpu":
+            torch.set_num_threads(1)
+            _beside_peers()
+            _by_input()
+        else:
+            _on_gpu(device, compiled)
 
 
 if __name__ == "__main__":

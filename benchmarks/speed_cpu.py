@@ -1,4 +1,4 @@
-"""torchface beside the peers on a CPU, and how its time grows with the input."""
+"""torchface beside the peers on a CPU."""
 
 import os
 import subprocess
@@ -11,15 +11,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnxruntime
 import torch
 from peer_client import ask_clip
-from timing import helmert_problems, peer_job, photos, seconds
+from timing import helmert_problems, onnx_job, peer_job, photos, seconds
 from torch import Tensor
 
-from torchface import Detector, Landmarker, write_image
-from torchface.export import export_onnx
-from torchface.nn import GLVQ, GradientFeatures, HelmertLMedS, ShapeModel
+from torchface import Landmarker, write_image
+from torchface.nn import HelmertLMedS
 from torchface.nn.affine import transform
 
 
@@ -55,14 +53,6 @@ def _peer(name: str, images: Tensor, **options: Any) -> Clock:
     return clock
 
 
-def _onnx(model: Landmarker, folder: Path, size: tuple[int, int] | None) -> Callable[[Tensor], object]:
-    export_onnx(model, folder / "job.onnx", size=size)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(folder / "job.onnx", options)
-    return lambda images: session.run(None, {"images": images.numpy()})
-
-
 def _wall(count: int, work: Callable[..., object], *arguments: object) -> Clock:
     def clock() -> float:
         start = time.perf_counter()
@@ -85,7 +75,7 @@ def _models(folder: Path) -> Iterator[Race]:
     yield _race("`min_face=80`, one photo", _each(1, near, images[0]), *mesh, 1)
     for name, size in (("any size", None), ("fixed size", (480, 640))):
         yield _race(
-            f"`min_face=80`, one photo, ONNX, {name}", _each(1, _onnx(near, folder, size), images[:1]), *mesh, 2
+            f"`min_face=80`, one photo, ONNX, {name}", _each(1, onnx_job(near, folder, size), images[:1]), *mesh, 2
         )
     ours = "Defaults, batch of 32", _each(32, default, images)
     yield _race(*ours, "dlib", _peer("dlib", images[:8]), 2)
@@ -130,36 +120,3 @@ def races() -> Iterator[Race]:
         yield from _models(Path(name))
         yield _fits(Path(name))
         yield from _programs(Path(name))
-
-
-def growth() -> Iterator[tuple[str, float]]:
-    """Seconds for each item, by batch, photo size, faces and model."""
-    default, near = Landmarker.pretrained(), Landmarker.pretrained(min_face=80)
-    for count in (1, 32, 1000):
-        images, boxes = photos(count)
-        yield f"Boxes given, batch of {count:,}", seconds(partial(default, images, boxes)) / count
-        yield f"`min_face=80`, batch of {count:,}", seconds(partial(near, images)) / count
-    for width, height, count in ((160, 120, 32), (640, 480, 1), (1920, 1080, 4), (4000, 3000, 1), (8000, 6000, 1)):
-        yield f"{width}×{height}, batch of {count}", seconds(partial(default, photos(count, width, height)[0])) / count
-    for faces in (0, 100):
-        yield f"{faces} faces, batch of 4", seconds(partial(default, photos(4, faces=faces)[0])) / 4
-    mixed = [photos(1, 480 + 10 * n, 360 + 7 * n)[0][0] for n in range(32)]
-    yield "32 different sizes, 480×360 to 790×577", seconds(partial(default, mixed)) / 32
-    images, boxes = photos(32)
-    covered = images.clone()
-    covered[..., 160:215, 240:325] = 90
-    yield "Boxes given, mouths covered and so read twice, batch of 32", seconds(partial(default, covered, boxes)) / 32
-    yield "`Detector`, batch of 32", seconds(partial(Detector.pretrained(), images)) / 32
-    paper = Landmarker.pretrained("paper")
-    yield "Paper model, boxes given, batch of 32", seconds(partial(paper, images, boxes)) / 32
-    mean = paper.shape.mean
-    for name, layer, inputs in [
-        ("`GLVQ`, 200 features, 20 prototypes", GLVQ(200, 2, 10), [torch.randn(1000, 200)]),
-        ("`GradientFeatures`, 38×38", GradientFeatures(), [torch.rand(1000, 1, 38, 38)]),
-        (
-            "`ShapeModel`, 13×10",
-            ShapeModel(mean),
-            [mean[:, None] + torch.randn(1000, 13, 10, 2) / 9, torch.rand(1000, 13, 10)],
-        ),
-    ]:
-        yield f"{name}, batch of 1,000", seconds(partial(layer, *inputs)) / 1000

@@ -14,6 +14,7 @@ from torch import Tensor
 from torchvision.transforms.v2.functional import resize
 
 import torchface
+from torchface.export import export_onnx
 
 FACE = torch.tensor([177.0, 60.0, 272.0, 178.0])
 """The face in the sample photo."""
@@ -40,6 +41,17 @@ def peer_job(name: str, folder: Path) -> dict[str, Any]:
         raise SystemExit(done.stderr)
     answer: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])
     return answer
+
+
+def onnx_job(model: torchface.Landmarker, folder: Path, size: tuple[int, int] | None) -> Callable[[Tensor], object]:
+    """The model's exported graph, run on one thread."""
+    import onnxruntime  # the GPU benchmark runs without it
+
+    export_onnx(model, folder / "job.onnx", size=size)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(folder / "job.onnx", options)
+    return lambda images: session.run(None, {"images": images.numpy()})
 
 
 def photos(count: int, width: int = 640, height: int = 480, faces: int = 1) -> tuple[Tensor, Tensor]:
