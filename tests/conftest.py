@@ -9,6 +9,7 @@ from hypothesis import settings
 settings.register_profile("torchface", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("torchface")
 torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"  # notebooks and commands too: threads that share a core with a worker crawl
 torch.backends.cudnn.allow_tf32 = False  # so that float32 on a GPU is what it is on a CPU
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")

@@ -16,8 +16,6 @@ import torchface
 from torchface.cli import main
 from torchface.io.labels import read_labels
 
-ENV = os.environ | {"OMP_NUM_THREADS": "1"}
-
 
 def detect(*arguments):
     return CliRunner().invoke(main, ["detect", *map(str, arguments)], catch_exceptions=False)
@@ -175,7 +173,7 @@ def many(count):
 
 def test_a_killed_run_resumes():
     names, output = many(200), Path("o.jsonl")
-    with subprocess.Popen([sys.executable, "-m", "torchface", "detect", "in", "-o", output], env=ENV) as process:
+    with subprocess.Popen([sys.executable, "-m", "torchface", "detect", "in", "-o", output]) as process:
         while process.poll() is None and not (output.exists() and output.stat().st_size):
             time.sleep(0.005)
         process.kill()
@@ -189,7 +187,7 @@ def test_two_processes_share_the_work():
     names = many(12)
     command = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
     command += ["-m", "torchface", "detect", "in", "-o", "o.csv", "--draw", "drawn", "--device", "cpu"]
-    result = subprocess.run([sys.executable, *command], env=ENV, capture_output=True, text=True, timeout=300)
+    result = subprocess.run([sys.executable, *command], capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("14 faces in 15 photos") == 1
     photos = read_labels("o.csv").photos

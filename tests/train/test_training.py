@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -121,7 +120,6 @@ def test_two_processes_under_torchrun(triangles, tmp_path):
         capture_output=True,
         text=True,
         timeout=200,
-        env=os.environ | {"OMP_NUM_THREADS": "1"},
     )
     assert done.returncode == 0 and done.stdout.count("Wrote") == 1, done.stderr
     assert CliRunner().invoke(main, [*arguments, str(tmp_path / "one.safetensors"), "--draw-prototypes"]).exit_code == 0
