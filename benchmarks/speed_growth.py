@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence, Sized
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -27,6 +27,22 @@ class Cost(NamedTuple):
     gigabytes: float
 
 
+class Job(NamedTuple):
+    name: str
+    items: int
+    call: Callable[[], object]
+
+
+def _job(name: str, work: Callable[..., object], batch: Sized, *more: object) -> Job:
+    return Job(f"{name}, batch of {len(batch):,}", len(batch), partial(work, batch, *more))
+
+
+def _each(jobs: Sequence[Job]) -> list[float]:
+    """Seconds for each item. A shared machine has slow spells, so the jobs take turns and each one's best counts."""
+    rounds = [[seconds(job.call, budget=0.15, calls=1) / job.items for job in jobs] for _ in range(5)]
+    return [min(times) for times in zip(*rounds, strict=True)]
+
+
 def whole_photos(folder: Path) -> Iterator[tuple[str, float, float]]:
     """Seconds for each photo with default settings, through the module and through ONNX Runtime."""
     default = Landmarker.pretrained()
@@ -34,39 +50,39 @@ def whole_photos(folder: Path) -> Iterator[tuple[str, float, float]]:
     sizes = (32, 160, 120), (1, 640, 480), (32, 640, 480), (4, 1920, 1080), (1, 4000, 3000), (1, 8000, 6000)
     inputs = [(f"{width}×{height}", photos(count, width, height)[0]) for count, width, height in sizes]
     inputs += [(f"{faces} faces", photos(4, faces=faces)[0]) for faces in (0, 100)]
-    for name, images in inputs:
-        module, onnx = (seconds(partial(job, images)) / len(images) for job in (default, graph))
-        yield f"{name}, batch of {len(images)}", module, onnx
+    jobs = [_job(name, work, images) for name, images in inputs for work in (default, graph)]
+    times = _each(jobs)
+    return zip((job.name for job in jobs[::2]), times[::2], times[1::2], strict=True)
 
 
 def other_work() -> Iterator[tuple[str, float]]:
     """Seconds for each item, by batch, model and layer."""
+    jobs = [*_models(), *_layers()]
+    return zip((job.name for job in jobs), _each(jobs), strict=True)
+
+
+def _models() -> Iterator[Job]:
     default, near = Landmarker.pretrained(), Landmarker.pretrained(min_face=80)
-    for count in (1, 32, 1000):
-        images, boxes = photos(count)
-        yield f"Boxes given, batch of {count:,}", seconds(partial(default, images, boxes)) / count
-        yield f"`min_face=80`, batch of {count:,}", seconds(partial(near, images)) / count
+    for images, boxes in map(photos, (1, 32, 1000)):
+        yield _job("Boxes given", default, images, boxes)
+        yield _job("`min_face=80`", near, images)
     mixed = [photos(1, 480 + 10 * n, 360 + 7 * n)[0][0] for n in range(32)]
-    yield "32 different sizes, 480×360 to 790×577", seconds(partial(default, mixed)) / 32
+    yield _job("All sizes different, 480×360 to 790×577", default, mixed)
     images, boxes = photos(32)
     covered = images.clone()
     covered[..., 160:215, 240:325] = 90
-    yield "Boxes given, mouths covered and so read twice, batch of 32", seconds(partial(default, covered, boxes)) / 32
-    yield "`Detector`, batch of 32", seconds(partial(Detector.pretrained(), images)) / 32
-    large, paper = map(Landmarker.pretrained, ("large", "paper"))
-    for name, model in (("Large", large), ("Paper", paper)):
-        yield f"{name} model, boxes given, batch of 32", seconds(partial(model, images, boxes)) / 32
-    mean = paper.shape.mean
-    for name, layer, inputs in [
-        ("`GLVQ`, 200 features, 20 prototypes", GLVQ(200, 2, 10), [torch.randn(1000, 200)]),
-        ("`GradientFeatures`, 38×38", GradientFeatures(), [torch.rand(1000, 1, 38, 38)]),
-        (
-            "`ShapeModel`, 13×10",
-            ShapeModel(mean),
-            [mean[:, None] + torch.randn(1000, 13, 10, 2) / 9, torch.rand(1000, 13, 10)],
-        ),
-    ]:
-        yield f"{name}, batch of 1,000", seconds(partial(layer, *inputs)) / 1000
+    yield _job("Boxes given, mouths covered and so read twice", default, covered, boxes)
+    yield _job("`Detector`", Detector.pretrained(), images)
+    for name in ("large", "paper"):
+        yield _job(f"Boxes given, the {name} model", Landmarker.pretrained(name), images, boxes)
+
+
+def _layers() -> Iterator[Job]:
+    mean = Landmarker.pretrained("paper").shape.mean
+    yield _job("`GLVQ`, 200 features, 20 prototypes", GLVQ(200, 2, 10), torch.randn(1000, 200))
+    yield _job("`GradientFeatures`, 38×38", GradientFeatures(), torch.rand(1000, 1, 38, 38))
+    candidates = mean[:, None] + torch.randn(1000, 13, 10, 2) / 9
+    yield _job("`ShapeModel`, 13×10", ShapeModel(mean), candidates, torch.rand(1000, 13, 10))
 
 
 def _cost(*arguments: object) -> Cost:

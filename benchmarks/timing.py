@@ -20,11 +20,11 @@ FACE = torch.tensor([177.0, 60.0, 272.0, 178.0])
 """The face in the sample photo."""
 
 
-def seconds(work: Callable[[], object], device: str = "cpu", budget: float = 1.0) -> float:
-    """The median time of `work` after a warm-up: CPU time on a CPU, and time until the card is done on a GPU."""
+def seconds(work: Callable[[], object], device: str = "cpu", budget: float = 1.0, calls: int = 3) -> float:
+    """The median time of `calls` or more after a warm-up: CPU time, or on a GPU the time until the card is done."""
     clock = time.process_time if device == "cpu" else time.perf_counter
     times: list[float] = []
-    while len(times) < 4 or sum(times[1:]) < budget:
+    while len(times) <= calls or sum(times[1:]) < budget:
         start = clock()
         work()
         if device != "cpu":
