@@ -72,7 +72,7 @@ def test_autocast_changes_nothing(case, device):
     layer, inputs = layer.to(device), [part.to(device) for part in inputs]
     expected = layer(*inputs)
     with torch.autocast(device.type, torch.bfloat16):
-        same(layer(*inputs), expected)
+        same(layer(*inputs), expected, atol=1e-4 if device.type == "cuda" else 0)  # a GPU's sums come in any order
 
 
 def test_double_and_meta(case):

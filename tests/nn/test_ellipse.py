@@ -27,7 +27,7 @@ def test_each_box_has_its_own_match(device):
     boxes = torch.tensor([[0.0, 0, 47, 47], [48, 0, 200, 47]], device=device).expand(2, 2, 4)
     found = EllipseMatcher([(8, 4)]).to(device)(images, boxes)
     assert found.centres.round().tolist() == [[[20, 20], [70, 30]]] * 2
-    assert found.scores[0, 0] / found.scores[0, 1] == pytest.approx(2, rel=1e-3)
+    assert float(found.scores[0, 0] / found.scores[0, 1]) == pytest.approx(2, rel=1e-3)
 
 
 def test_a_prior_settles_a_tie_and_brightness_does_not():

@@ -11,6 +11,7 @@ from torchface.models.inputs import Images, count_images, image_chunks
 from torchface.models.results import LAYOUTS, Faces
 from torchface.nn.affine import invert, scale_of, transform
 from torchface.nn.helmert import HelmertLMedS
+from torchface.nn.parts import in_parts
 from torchface.nn.precision import widen
 from torchface.nn.pyramid import Pyramid
 from torchface.points import indices
@@ -153,7 +154,7 @@ def align(
         index, rows = faces.image_index - first, torch.arange(len(faces), device=matrix.device)
         if len(sizes) < count:
             rows = rows[(index >= 0) & (index < len(sizes))]
-        parts = rows.split(max(1, _CROP_PIXELS * (1 if on_host(rows) else 256) // (shape[0] * shape[1])))
+        parts = [part for (part,) in in_parts(_CROP_PIXELS, rows, cost=shape[0] * shape[1])]
         for channel in range(channels if len(rows) else 0):  # One at a time, so that a large photo needs less memory.
             pyramid = Pyramid.build([batch[:, channel % batch.shape[1], None] for batch in batches])
             for part in parts:

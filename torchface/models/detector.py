@@ -26,6 +26,7 @@ from torchface.models.proposals import (
     scales,
     suppress,
 )
+from torchface.models.replays import Replays
 from torchface.models.results import Detections
 from torchface.models.settings import DetectorSettings, reading_settings
 from torchface.models.verifier import PLAUSIBLE, Verifier
@@ -59,6 +60,7 @@ class Detector(nn.Module):
             Doubling it makes the search four times smaller.
         threshold: the least score of a face; by default the checkpoint's.
         value_range: black and white in float images.
+        cuda_graphs: on a GPU, record the work for sizes that recur and replay it, which is far faster for few photos.
 
     >>> import torchface
     >>> Detector.pretrained()(torchface.read_image(torchface.SAMPLE)).boxes.shape
@@ -72,10 +74,11 @@ class Detector(nn.Module):
         min_face: float | None = None,
         threshold: float | None = None,
         value_range: tuple[float, float] = (0, 1),
+        cuda_graphs: bool = False,
     ) -> None:
         super().__init__()
         self.settings = settings = settings or DetectorSettings()
-        self.min_face, self.value_range = min_face, value_range
+        self.min_face, self.value_range, self.replays = min_face, value_range, Replays(cuda_graphs)
         self.threshold = settings.threshold if threshold is None else threshold
         self.info: dict[str, Any] = {}
         """Training data, terms and measured figures."""
@@ -129,21 +132,25 @@ class Detector(nn.Module):
     def search(self, pyramid: Pyramid) -> Detections:
         """The faces in the pyramid's images, with one synchronisation for the number found."""
         self._check()
+        rows, index = self.replays.for_images(self, self._reviewed, pyramid)
+        kept = ((rows[:, 0].sigmoid() >= self.threshold) & (rows[:, 0] > EMPTY)).nonzero()[:, 0]
+        if len(pyramid.batches) > 1:
+            kept = kept[index[kept].argsort(stable=True)]
+        rows = rows.index_select(0, kept)
+        return Detections(boxes_of(rows), rows[:, 0].sigmoid(), roll_of(rows), index.index_select(0, kept))
+
+    def _reviewed(self, pyramid: Pyramid) -> list[Tensor]:
+        """All candidates `(M, 7)`, after suppression and second looks, and their images' numbers."""
         tables, numbers = self._candidates(pyramid), pyramid.numbers()
         parts, looks = [], [table.shape[1] // 80 + 2 for table in tables]
         for group in groups([[count] for count in looks]):
             size = reduce(most, (tables[n].shape[1] for n in group))
             rows, index = cat([padded(tables[n], size) for n in group]), cat([numbers[n] for n in group])
-            rows = cat([suppress(part) for (part,) in in_parts(500_000 // size**2, rows)])
+            rows = cat([suppress(part) for (part,) in in_parts(500_000, rows, cost=size**2)])
             if self.verifier is not None:
                 rows = self.verifier.review(pyramid, index, rows, looks[group[0]])
             parts.append((rows.flatten(0, 1), index[:, None].expand(-1, size).flatten()))
-        rows, index = map(cat, zip(*parts, strict=True))
-        kept = ((rows[:, 0].sigmoid() >= self.threshold) & (rows[:, 0] > EMPTY)).nonzero()[:, 0]
-        if len(parts) > 1:
-            kept = kept[index[kept].argsort(stable=True)]
-        rows = rows.index_select(0, kept)
-        return Detections(boxes_of(rows), rows[:, 0].sigmoid(), roll_of(rows), index.index_select(0, kept))
+        return [cat(column) for column in zip(*parts, strict=True)]
 
     def _check(self) -> None:
         if self.min_face is not None and not 5 <= self.min_face < torch.inf:
@@ -157,11 +164,15 @@ class Detector(nn.Module):
         jobs = [(n, scale) for n, batch in enumerate(batches) for scale in scales(batch.size, self.min_face)]
         found: list[list[Tensor]] = [[] for _ in batches]
         dtype = widen(self.log_gain).dtype
-        for group in groups([scale[:2] for _, scale in jobs]):
+        for group in groups([(scale.rows, scale.columns) for _, scale in jobs]):
             alike = [jobs[job] for job in group]
             canvas = alike[0][1]
-            greys = (on_canvas(grey, scale) for n, scale in alike for grey in pyramid.shrink(n, *scale[2:4], dtype))
-            parts = merged(greys, SCALE_PIXELS // (canvas.rows * canvas.columns))
+            greys = (
+                on_canvas(grey, scale)
+                for n, scale in alike
+                for grey in pyramid.shrink(n, scale.pitch, scale.filled, dtype)
+            )
+            parts = merged(greys, SCALE_PIXELS, canvas.rows * canvas.columns)
             rows = cat([self._peaks_if_needed(grey, canvas) for grey in parts])
             for (n, scale), part in zip(alike, rows.split([batches[n].images for n, _ in alike]), strict=True):
                 found[n].append(in_photo(part, scale, batches[n].size))

@@ -18,6 +18,7 @@ from torchface.models.foreshortening import foreshortened
 from torchface.models.glance import Framer, box_frames, point_frames
 from torchface.models.inputs import Boxes, Images, count_images, flat_boxes, image_chunks
 from torchface.models.refiner import Refiner
+from torchface.models.replays import Replays
 from torchface.models.rereading import CLOSER, LOST, Reading, merged, stood_upright, urgency
 from torchface.models.results import Faces
 from torchface.models.settings import LandmarkerSettings, reading_settings
@@ -38,7 +39,7 @@ class Landmarker(nn.Module):
     Args:
         names: the K points.
         detector: a detector's shipped name or path. Without one, a call needs boxes.
-        min_face, threshold: as for `Detector`.
+        min_face, threshold, cuda_graphs: as for `Detector`.
         reread: a face whose mean confidence is lower is read a second time; by default the checkpoint's. 0 is never.
         value_range: black and white in float images.
 
@@ -58,11 +59,12 @@ class Landmarker(nn.Module):
         threshold: float | None = None,
         reread: float | None = None,
         value_range: tuple[float, float] = (0, 1),
+        cuda_graphs: bool = False,
     ) -> None:
         super().__init__()
         if len(set(names)) != len(names) or len(names) < 2:
             raise InputError(f"names must be two or more different names, not {list(names)}")
-        self.names, self.value_range = tuple(names), value_range
+        self.names, self.value_range, self.replays = tuple(names), value_range, Replays(cuda_graphs)
         self.settings = settings = settings or LandmarkerSettings()
         if settings.partners and sorted(settings.partners) != [*range(len(names))]:
             raise InputError(f"partners must hold each number from 0 to {len(names) - 1} once")
@@ -84,7 +86,9 @@ class Landmarker(nn.Module):
         self.detector = (
             None
             if detector is None
-            else Detector.pretrained(detector, min_face=min_face, threshold=threshold, value_range=value_range)
+            else Detector.pretrained(
+                detector, min_face=min_face, threshold=threshold, value_range=value_range, cuda_graphs=cuda_graphs
+            )
         )
 
     @classmethod
@@ -151,17 +155,20 @@ class Landmarker(nn.Module):
                 if on_host(chunk[0]) and count < count_images(images):
                     order.append(((given[3] >= first) & (given[3] < first + count)).nonzero()[:, 0])
                     rows = [column[order[-1]] for column in given]
-            for part in in_parts(CHUNK_FACES, *rows):
-                frames = box_frames(part[0], part[2])
-                parts.append((part[0], part[1], part[3], *self.locate(source, part[3] - first, frames, maps)))
+            for box, score, angle, index in in_parts(CHUNK_FACES, *rows):
+                marks = self.replays.for_faces(self, self._in_boxes, source, index - first, box, angle, maps=maps)
+                parts.append((box, score, index, *marks))
             first += count
         columns = [cat(column) for column in zip(*parts, strict=True)]
         if order:
             as_given = torch.cat(order).argsort()
             columns = [column[as_given] for column in columns]
         found_boxes, scores, index, angle, points, confidence, inliers, *extra = columns
-        confidence = foreshortened(confidence, points, self.shape.mean, self.names)
         return Faces(found_boxes, scores, angle, index, points, confidence, inliers, self.names, *extra)
+
+    def _in_boxes(self, images: Croppable, index: Tensor, boxes: Tensor, roll: Tensor, maps: bool) -> list[Tensor]:
+        roll, points, confidence, *rest = self.locate(images, index, box_frames(boxes, roll), maps)
+        return [roll, points, foreshortened(confidence, points, self.shape.mean, self.names), *rest]
 
     def locate(self, images: Croppable, index: Tensor, rough: Tensor, maps: bool = False) -> tuple[Tensor, ...]:
         """Roll, points, confidence and inliers, then maps and their matrices if asked, for rough frames `(N, 2, 3)`.

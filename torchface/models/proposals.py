@@ -72,7 +72,7 @@ def scales(size: Sequence[int], min_face: float | None) -> Iterator[Scale]:
 
 def on_canvas(grey: Tensor, scale: Scale) -> Tensor:
     """The photos `(B, 1, *filled)`, with plain grey past them. A repeated edge would smear a face that is cut."""
-    if on_host(grey) and scale.filled == scale[:2]:
+    if not torch.compiler.is_compiling() and scale.filled == (scale.rows, scale.columns):
         return grey
     rows, columns = scale.filled
     return F.pad(grey, (0, scale.columns - columns, 0, scale.rows - rows), value=MIDDLE)

@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from torchface.nn.precision import no_autocast
+
 Net = TypeVar("Net", bound=nn.Module)
 
 
@@ -22,10 +24,41 @@ class Block(nn.Conv2d):
         self.skip = inputs == outputs and stride == 1
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.norm is None:
-            return super().forward(x).relu_()
-        y = self.norm(self._conv_forward(x, self.weight, None))
-        return (y + x if self.skip else y).relu_()
+        weight, bias = self.weight, self.bias
+        stride, padding = self.stride[0], (self.kernel_size[0] - self.stride[0] + 1) // 2
+        if x.is_cuda and torch.is_autocast_enabled("cuda") and weight.dtype != torch.float64:
+            dtype = torch.get_autocast_dtype("cuda")  # Autocast knows nothing of the fused convolution.
+            x, weight, bias = x.to(dtype), weight.to(dtype), bias if bias is None else bias.to(dtype)
+        if x.is_cuda and self.in_channels == 1 and self.kernel_size[0] == 2 * stride:
+            x, weight, stride, padding = *as_cells(x, weight, stride, padding), 1, 0
+        if self.norm is not None:
+            y = self.norm(F.conv2d(x, weight, None, stride, padding))
+            return (y + x if self.skip else y).relu_()
+        if _fusable(x, weight, bias):
+            return torch.cudnn_convolution_relu(x, weight, bias, (stride,) * 2, (padding,) * 2, (1, 1), 1)
+        return F.conv2d(x, weight, bias, stride, padding).relu_()
+
+
+def as_cells(grey: Tensor, weight: Tensor, stride: int, padding: int) -> tuple[Tensor, Tensor]:
+    """The input and weight of an equal convolution with stride 1 and no padding, for a kernel of whole strides.
+
+    Each square of pixels becomes the channels of a cell, because tensor cores need many channels.
+    """
+
+    def cells(plane: Tensor) -> Tensor:
+        squares = plane[:, 0].unflatten(2, (-1, stride)).unflatten(1, (-1, stride))
+        return squares.transpose(2, 3).flatten(3).contiguous().permute(0, 3, 1, 2)
+
+    below, right = (padding - (side + 2 * padding) % stride for side in grey.shape[2:])
+    return cells(F.pad(grey, (padding, right, padding, below))), cells(weight)
+
+
+def _fusable(x: Tensor, *weights: Tensor | None) -> bool:
+    """Whether cuDNN can add the bias and the ReLU as it convolves, which takes half the time but has no gradient."""
+    if not x.is_cuda or torch.compiler.is_compiling() or torch.version.hip or not torch.backends.cudnn.enabled:
+        return False
+    learning = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (x, *weights))
+    return not learning and x.dtype in (torch.float16, torch.float32)
 
 
 def add_norms(net: nn.Module) -> None:
@@ -92,6 +125,8 @@ class Embedding(nn.Module):
             skips.append(x)
         for level in reversed(range(len(self.up))):
             skip = skips[level + 1]
-            coarse = F.interpolate(self.lateral[level](x), scale_factor=2.0)
-            x = self.up[level](skip + coarse[:, :, : skip.shape[2], : skip.shape[3]].to(skip.dtype))
+            coarse = self.lateral[level](x)
+            with no_autocast(coarse):  # which would copy in float32
+                coarse = F.interpolate(coarse, scale_factor=2.0)
+            x = self.up[level](skip + coarse[:, :, : skip.shape[2], : skip.shape[3]])
         return x

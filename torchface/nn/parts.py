@@ -1,4 +1,4 @@
-"""Work on the host a few rows at a time, so that temporaries stay in the cache."""
+"""Work a few rows at a time, so that temporaries stay in the host's cache, or within a GPU's memory."""
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -10,23 +10,41 @@ from torch import Tensor
 
 from torchface.errors import on_host
 
-# Unlike `min` and `max`, these do not fix the sizes of an exported graph.
-least: Callable[[Any, Any], Any] = torch.sym_min
-most: Callable[[Any, Any], Any] = torch.sym_max
+_GPU_FACTOR = 256
+"""A GPU takes parts this many times as large as the host's, so that their work outlasts their launching."""
 
 
-def in_parts(size: int, *tensors: Tensor) -> Iterable[Sequence[Tensor]]:
-    """The rows of `tensors`: `size` at a time on the host, and all at once on a GPU or in a traced graph."""
-    if not on_host(tensors[0]) or tensors[0].shape[0] <= max(size, 1):
+def least(a: Any, b: Any) -> Any:
+    """`min` that does not fix the sizes of an exported graph. PyTorch 2.11 cannot compile `sym_min` of plain ints."""
+    return min(a, b) if isinstance(a, int) and isinstance(b, int) else torch.sym_min(a, b)
+
+
+def most(a: Any, b: Any) -> Any:
+    """`max`, as `least` is `min`."""
+    return max(a, b) if isinstance(a, int) and isinstance(b, int) else torch.sym_max(a, b)
+
+
+def _rows(like: Tensor, budget: int, cost: int) -> int:
+    return max(budget * (1 if on_host(like) else _GPU_FACTOR) // cost, 1)
+
+
+def in_parts(budget: int, *tensors: Tensor, cost: int = 1) -> Iterable[Sequence[Tensor]]:
+    """The rows of `tensors`, each of this `cost`, in parts that fit the host's `budget`. A traced graph takes all.
+
+    >>> [part.tolist() for (part,) in in_parts(100, torch.arange(3), cost=40)]
+    [[0, 1], [2]]
+    """
+    if torch.compiler.is_compiling() or tensors[0].shape[0] <= (size := _rows(tensors[0], budget, cost)):
         return [tensors]
-    return zip(*(tensor.split(max(size, 1)) for tensor in tensors), strict=True)
+    return zip(*(tensor.split(size) for tensor in tensors), strict=True)
 
 
-def merged(parts: Iterable[Tensor], size: int) -> Iterator[Tensor]:
-    """The rows of `parts` in fewer parts: up to `size` rows on the host, and all at once elsewhere."""
+def merged(parts: Iterable[Tensor], budget: int, cost: int) -> Iterator[Tensor]:
+    """The rows of `parts` in fewer parts, up to the size that `in_parts` gives."""
     waiting: list[Tensor] = []
+    traced = torch.compiler.is_compiling()
     for part in parts:
-        if waiting and on_host(part) and sum(map(len, waiting)) + len(part) > size:
+        if waiting and not traced and sum(map(len, waiting)) + len(part) > _rows(part, budget, cost):
             yield cat(waiting)
             waiting = []
         waiting.append(part)
@@ -86,6 +104,6 @@ def join(parts: Iterator[Tensor], rows: int, differentiable: bool = False) -> Te
 
 
 def in_chunks(function: Callable[..., Tensor], *images: Tensor) -> Tensor:
-    """`function(*images)`, on a CPU a few images at a time, so that its temporaries stay in the cache."""
-    size = max(1, (1 << 17) // math.prod(images[0].shape[1:]))
-    return join((function(*chunk) for chunk in in_parts(size, *images)), images[0].shape[0])
+    """`function(*images)`, a part of the images at a time."""
+    chunks = in_parts(1 << 17, *images, cost=math.prod(images[0].shape[1:]))
+    return join((function(*chunk) for chunk in chunks), images[0].shape[0])

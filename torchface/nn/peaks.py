@@ -26,7 +26,7 @@ class Window(NamedTuple):
 
 def _read(maps: Tensor, cells: Tensor) -> Tensor:
     rows = maps.permute(0, 2, 3, 1).flatten(1, 2)
-    if cells.shape[3] == 1 < maps.shape[1]:  # whole rows are copied several times faster than single values
+    if cells.shape[3] == 1 < maps.shape[1] and maps.is_cpu:  # it copies rows several times faster than single values
         at = cells.flatten(1) + torch.arange(rows.shape[0], device=rows.device)[:, None] * rows.shape[1]
         return rows.flatten(0, 1).index_select(0, at.flatten()).view(*cells.shape[:3], maps.shape[1])
     return rows.gather(1, cells.flatten(1, 2).expand(-1, -1, maps.shape[1])).unflatten(1, cells.shape[1:3])

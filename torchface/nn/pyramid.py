@@ -81,7 +81,7 @@ def _held(size: Sequence[int], levels: int) -> list[int]:
 def _levels(images: Tensor, count: int) -> Iterator[Tensor]:
     """Every level of every image, in order. The first, which is the largest, may come in several parts."""
     halves = []
-    for (part,) in in_parts(200_000 // (images.shape[2] * images.shape[3]), images):
+    for (part,) in in_parts(200_000, images, cost=images.shape[2] * images.shape[3]):
         yield (grey := _padded(_luma(part), *_held(part.shape[2:], count)))
         halves.append(_halve(grey))
     yield (grey := cat(halves))
@@ -189,7 +189,7 @@ class Pyramid:
         images = self.pixels.narrow(0, start, count * height * width).view(count, 1, height, width)
         rows, columns = size_at(own, pitch)
         same = isinstance(rows, int) and isinstance(columns, int) and (rows, columns) == size
-        for (part,) in in_parts(SCALE_PIXELS // (size[0] * size[1]), images):
+        for (part,) in in_parts(SCALE_PIXELS, images, cost=size[0] * size[1]):
             part = part.narrow(2, 0, rows).narrow(3, 0, columns).to(dtype, copy=True).mul_(1 / self.white)
             yield part if same else F.interpolate(part, size, mode="bilinear")
 
