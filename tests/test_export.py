@@ -12,8 +12,8 @@ from torchface.cli import main
 
 onnxruntime = pytest.importorskip("onnxruntime")
 IMAGE = read_image(torchface.SAMPLE)[None]
-COVERED = IMAGE.clone()
-COVERED[..., 130:160, 200:250] = 90
+COVERED, LOST = IMAGE.clone(), IMAGE.clone()  # read twice; and read again from a new frame
+COVERED[..., 130:160, 200:250] = LOST[..., 90:180, 170:250] = 90
 
 
 def session(tmp_path, *options):
@@ -35,6 +35,7 @@ def test_the_whole_job_at_any_size(tmp_path):
     batch = torch.cat([IMAGE, IMAGE * 0, IMAGE.flip(2), COVERED])[..., 20:, :401]
     for images, count in [
         (IMAGE, 1),
+        (LOST, 1),
         (batch, 3),
         (resize(IMAGE, [120]), 1),
         (resize(IMAGE, [2300]), 1),
@@ -46,10 +47,13 @@ def test_the_whole_job_at_any_size(tmp_path):
 
 
 def test_given_boxes(tmp_path):
-    graph, model = session(tmp_path, "--with-boxes"), Landmarker.pretrained()
-    boxes, index = torch.tensor([[177.0, 60.0, 272.0, 178.0]]), torch.tensor([0])
-    for image in (IMAGE, COVERED, IMAGE * 0):  # read once, twice, and from a new frame
-        same(graph, model(image, boxes), images=image, given_boxes=boxes, given_index=index)
+    graph, model = session(tmp_path, "--with-boxes", "--model=paper"), Landmarker.pretrained("paper")
+    boxes = torch.tensor([[177.0, 60.0, 272.0, 178.0], [170.0, 66.0, 280.0, 170.0]])
+    for images, index in (
+        (IMAGE, torch.tensor([0, 0])),
+        (torch.cat([COVERED, IMAGE])[..., :300], torch.tensor([1, 0])),
+    ):
+        same(graph, model(images, boxes, image_index=index), images=images, given_boxes=boxes, given_index=index)
 
 
 def test_a_checkpoint_is_not_overwritten(tmp_path):
