@@ -1,6 +1,7 @@
 """Time torchface beside its peers, print which targets it meets, and rewrite docs/speed.md and its plot.
 
-TORCHFACE_PEERS=... python benchmarks/speed.py [--device cuda]
+TORCHFACE_PEERS=... python benchmarks/speed.py
+TORCHFACE_DATA=... python benchmarks/speed.py --device cuda
 """
 
 import tempfile
@@ -56,15 +57,34 @@ def _by_input() -> None:
     rewrite(PAGE, "programs", table(["Program", "Time", "Peak memory"], rows))
 
 
+def _rate(value: float | None) -> str:
+    return "–" if value is None else f"{float(f'{value:.3g}'):,.0f}"
+
+
 def _on_gpu(device: str, compiled: bool) -> None:
     import speed_gpu
+    from gpu_ways import FACES, PHOTOS, SETS, Way, accuracy
+
+    kinds = [("float32", ""), ("TF32", ""), ("float16", ""), ("float32", "graphs"), ("float16", "graphs")]
+    ways = [Way(device, *kind) for kind in kinds + [("float16", "compiled")] * compiled]
+    names, results = [way.name for way in ways], list(speed_gpu.landmarks(device, ways))
+    best = {work: max(rates.values()) for work, rates, _ in results}
+    check("Faces a second with boxes given", best[f"Boxes given, batch of {FACES:,}"], at_least=200_000)
+    check("Photos a second", best[f"640×480, batch of {PHOTOS:,}"], at_least=15_000)
+    rows = [[work, *(_rate(rates.get(name)) for name in names), f"{size:.2f} GB"] for work, rates, size in results]
+    text = table(["Photos", *names, "Memory"], rows)
+    rewrite(PAGE, "gpu", f"{torch.cuda.get_device_name(device)}, PyTorch {torch.__version__}:\n\n{text}")
 
     rows = []
-    for row in speed_gpu.rows(device, compiled):
-        print(*row, sep="; ", flush=True)
-        rows.append(row)
-    text = table(["Work", "Precision", "Rate", "Largest gap to the CPU, px"], rows)
-    rewrite(PAGE, "gpu", f"{torch.cuda.get_device_name(device)}, PyTorch {torch.__version__}:\n\n{text}")
+    for name, errors, gaps in accuracy(ways):
+        rows.append([name, *errors, *(f"{gap:.3f}" for gap in (gaps.mean(), gaps.quantile(0.999), gaps.max()))])
+        if name.startswith("float32"):
+            check(f"Largest gap to the CPU in {name}", gaps.max(), at_most=0.05)
+    header = [f"{title}, {source}" for title in SETS.values() for source in ("photo", "box")]
+    rewrite(PAGE, "gpu accuracy", table(["Way", *header, "Mean gap", "99.9%", "Largest"], rows))
+
+    rows = [[work, _rate(rate)] for work, rate in (*speed_gpu.other_work(device), speed_gpu.command(device))]
+    rewrite(PAGE, "gpu work", table(["Work", "Each second"], rows))
 
 
 @click.command(help=__doc__)

@@ -94,17 +94,26 @@ def _cost(*arguments: object) -> Cost:
     return Cost(time.perf_counter() - start, peak * (1 if sys.platform == "darwin" else 1024) / 1e9)
 
 
+def copies(folder: Path, count: int) -> Path:
+    """A new folder in `folder`, with `count` JPEGs of 640×480."""
+    write_image(first := folder / str(count) / "0.jpg", photos(1)[0][0])
+    for number in range(1, count):
+        first.with_stem(str(number)).write_bytes(first.read_bytes())
+    return first.parent
+
+
+def detect_cost(source: Path, *options: str) -> Cost:
+    """Of `torchface detect`, which writes its results beside `source`."""
+    return _cost("-m", "torchface", "detect", source, "--overwrite", "-o", source.with_name("faces.jsonl"), *options)
+
+
 def programs(folder: Path) -> dict[str, Cost]:
     """The command on a folder and on ten times as many photos; then the command and the module on 48 megapixels."""
-    detect = "-m", "torchface", "detect", "--device=cpu", "--overwrite", "-o", folder / "faces.jsonl"
     costs = {}
-    write_image(folder / "small.jpg", photos(1)[0][0])
     for count in (1000, 10_000):
-        (many := folder / str(count)).mkdir()
-        for number in range(count):
-            (many / f"{number}.jpg").write_bytes((folder / "small.jpg").read_bytes())
-        costs[f"`torchface detect --min-face 80`, {count:,} JPEGs"] = _cost(*detect, "--min-face=80", many)
+        cost = detect_cost(copies(folder, count), "--device=cpu", "--min-face=80")
+        costs[f"`torchface detect --min-face 80`, {count:,} JPEGs"] = cost
     write_image(huge := folder / "huge.jpg", photos(1, 8000, 6000)[0][0])
-    costs["`torchface detect`, a JPEG of 8000×6000"] = _cost(*detect, huge)
+    costs["`torchface detect`, a JPEG of 8000×6000"] = detect_cost(huge, "--device=cpu")
     costs["`read_image` and `Landmarker`, the same"] = _cost("-c", MODULE, huge)
     return costs

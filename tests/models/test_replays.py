@@ -17,15 +17,29 @@ IMAGE = read_image(torchface.SAMPLE)[:, :256, 96:352]
 BOX = torch.tensor([[81.0, 60.0, 176.0, 178.0]])
 
 
+class Rerunner:
+    """Stands in for the recorder on a CPU. Like a graph, it keeps the first work that it gets for a key."""
+
+    def __init__(self, pixels):
+        self.pixels, self.graphs = torch.cat([pixels, pixels]), {}
+
+    def replay(self, key, run, pixels, tensors):
+        self.pixels[: len(pixels)] = pixels
+        return self.graphs.setdefault(key, run)(self.pixels, *tensors)
+
+
 @pytest.fixture
-def pair(device):
+def pair(device, replayed):
     return [Landmarker.pretrained(cuda_graphs=graphs).to(device) for graphs in (True, False)]
 
 
 @pytest.fixture
-def replayed(monkeypatch):
-    calls, replay = [], torch.cuda.CUDAGraph.replay
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: calls.append(replay(graph)))
+def replayed(monkeypatch, device):
+    if device.type == "cpu":
+        monkeypatch.setattr(replays, "_recordable", lambda like: True)
+        monkeypatch.setattr(replays, "_Recorder", Rerunner)
+    calls, replay = [], replays._Recorder.replay
+    monkeypatch.setattr(replays._Recorder, "replay", lambda *arguments: calls.append(None) or replay(*arguments))
     return calls
 
 
@@ -49,10 +63,10 @@ def test_new_photos_give_new_results_and_leave_the_old(pair, device, replayed):
     calls += [(photos(2, 0, device) * 0,), (photos(2, 0, device) / 255,)]
     fast, plain = ([model(*arguments) for arguments in calls] for model in pair)
     same(fast, plain)
-    assert len(replayed) == (12 if device.type == "cuda" else 0)
+    assert len(replayed) == 12
 
 
-def test_copies_and_gradients_work(pair, device):
+def test_copies_and_gradients_work(pair, device, replayed):
     image = photos(1, 0, device) / 255
     for _ in range(2):
         pair[0](image)
@@ -61,9 +75,9 @@ def test_copies_and_gradients_work(pair, device):
         same(other(image), pair[1](image))
     image.requires_grad_()
     same(*(torch.autograd.grad(model(image).points.sum(), image) for model in pair))
+    assert len(replayed) == 2
 
 
-@needs_cuda
 @pytest.mark.parametrize(
     "change",
     [
@@ -75,14 +89,14 @@ def test_copies_and_gradients_work(pair, device):
         lambda model: model.double(),
     ],
 )
-def test_a_change_to_the_model_counts(change):
-    fast, plain = (warmed(Landmarker.pretrained(cuda_graphs=graphs).cuda()) for graphs in (True, False))
-    before = plain(photos(1))
+def test_a_change_to_the_model_counts(pair, device, change):
+    image, (fast, plain) = photos(1, 0, device), pair
+    before = [fast(image) for _ in range(2)][-1]
     change(fast), change(plain)
     with pytest.raises(AssertionError):
-        same(before, plain(photos(1)))
+        same(before, plain(image))
     for _ in range(3):
-        same(fast(photos(1)), plain(photos(1)))
+        same(fast(image), plain(image))
 
 
 @needs_cuda
@@ -113,9 +127,8 @@ def test_threads_streams_and_inference_mode_share_a_model():
         same(list(pool.map(work, range(12))), expected, atol=0)
 
 
-@needs_cuda
-def test_the_number_of_graphs_is_bounded(monkeypatch, replayed):
+def test_the_number_of_graphs_is_bounded(monkeypatch, device, replayed):
     monkeypatch.setattr(replays, "MAX_GRAPHS", 1)
-    detector = torchface.Detector.pretrained(cuda_graphs=True).cuda()
-    assert [len(detector(photos(count))) for count in (2, 2, 1, 1, 1, 2)] == [2, 2, 1, 1, 1, 2]
+    detector = torchface.Detector.pretrained(cuda_graphs=True).to(device)
+    assert [len(detector(photos(count, 0, device))) for count in (2, 2, 1, 1, 1, 2)] == [2, 2, 1, 1, 1, 2]
     assert len(replayed) == 2

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from torchface.devices import selected
 from torchface.nn.pyramid import Croppable, Pyramid
 
 Work = Callable[..., Sequence[Tensor]]
@@ -72,9 +73,7 @@ class Replays:
 
     def _state_of(self, owner: nn.Module, *inputs: Tensor) -> object:
         """The settings, and the places of the weights, that a graph holds fixed. None if no graph can serve."""
-        if not self.enabled or not inputs[0].is_cuda or torch.compiler.is_compiling():
-            return None
-        if torch.cuda.is_current_stream_capturing() or not all(tensor.numel() for tensor in inputs):
+        if not (self.enabled and _recordable(inputs[0]) and all(tensor.numel() for tensor in inputs)):
             return None
         settings: list[Any] = [inputs[0].device]
         weights: list[Tensor] = []
@@ -87,7 +86,7 @@ class Replays:
 
     def _call(self, state: object, kind: Hashable, run: Work, pixels: Tensor, *tensors: Tensor) -> Sequence[Tensor]:
         key = kind, _precision(), *((tensor.shape, tensor.dtype) for tensor in tensors)
-        with self._lock, torch.cuda.device(pixels.device):
+        with self._lock, selected(pixels.device):
             if state != self._state or len(self._met) > _MAX_MET:
                 self._state, self._met, self._recorders = state, set(), {}
             if key in self._met:
@@ -134,6 +133,10 @@ class _Recorder:
                 run(self.pixels, *inputs)
             with torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local"):
                 return _Graph(graph, inputs, run(self.pixels, *inputs))
+
+
+def _recordable(like: Tensor) -> bool:
+    return like.is_cuda and not torch.compiler.is_compiling() and not torch.cuda.is_current_stream_capturing()
 
 
 def _precision() -> Hashable:
