@@ -190,8 +190,8 @@ class Detector(nn.Module):
         """The best candidates `(B, count, 7)` of `(B, 1, H, W)`, in pixels from its corner."""
         _, logits, features = self.dense(grey)
         values, places = local_maxima(logits[:, None], count)
-        least = math.log(max(self.threshold, 1e-9) / max(1 - self.threshold, 1e-9))
-        faintest = max(FAINTEST, min(least, PLAUSIBLE))
+        least = math.log((self.threshold + 1e-9) / (1 - self.threshold + 1e-9))
+        _, faintest, _ = sorted([FAINTEST, least, PLAUSIBLE])
         if on_host(values) and count == MAX_FACES and (values[:, -1] > 0).any():
             raise InputError(f"an image has over {MAX_FACES:,} faces: raise min_face, or cut it into tiles")
         if on_host(values):  # most of the budget is too faint, and the host can see that for free

@@ -21,7 +21,7 @@ class Reading(NamedTuple):
 
 def urgency(confidence: Tensor, reread: float) -> Tensor:
     """`(N,)` in 0..1: how much a second reading counts. It fades in below `reread`, so that no point jumps there."""
-    return ((reread - confidence.mean(1)) / max((1 - reread) / 3, 1e-6)).clamp(0, 1)
+    return ((reread - confidence.mean(1)) / ((1 - reread) / 3 or 1e-6)).clamp(0, 1)
 
 
 def stood_upright(frames: Tensor) -> Tensor:

@@ -89,7 +89,7 @@ class ShapeModel(nn.Module):
             local = transform(matrix, candidates.flatten(1, 2)).reshape(candidates.shape)
             shape, rigid = mean, torch.linalg.vector_norm(_pick(local.detach(), choice) - mean, dim=2)
             # Unsure points have no vote in the rigid fit, but the bend needs them: one side's may all be unsure.
-            fits = (fits | ~usable) & (rigid < max(self.reach, self.tolerance))
+            fits = (fits | ~usable) & (rigid < (self.reach if self.reach > self.tolerance else self.tolerance))
             for tolerance in (2 * self.tolerance, self.tolerance):  # the first fit may still hold an outlier
                 shape = _bend(shape, _pick(local, choice), score * fits, basis)
                 residuals = torch.linalg.vector_norm((local - shape[:, :, None]).detach(), dim=3)
