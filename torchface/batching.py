@@ -2,12 +2,9 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-def bounded(items: Iterable[T], pixels_of: Callable[[T], int], most: int, budget: int) -> Iterator[list[T]]:
+def bounded[T](items: Iterable[T], pixels_of: Callable[[T], int], most: int, budget: int) -> Iterator[list[T]]:
     """`items` in order, in lists of at most `most` items and `budget` pixels. One item always fits.
 
     >>> list(bounded([5, 5, 1, 30, 1, 1, 1, 1], int, most=3, budget=10))
@@ -28,7 +25,9 @@ def bounded(items: Iterable[T], pixels_of: Callable[[T], int], most: int, budget
         yield batch
 
 
-def ahead(items: Iterable[T], most: int, pixels_of: Callable[[T], int] = lambda _: 0, budget: int = 0) -> Iterator[T]:
+def ahead[T](
+    items: Iterable[T], most: int, pixels_of: Callable[[T], int] = lambda _: 0, budget: int = 0
+) -> Iterator[T]:
     """`items` in order, each once `most` later ones have been drawn, or enough of them to pass `budget` pixels.
 
     Where drawing an item starts work in a thread, that much work is under way.

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,13 +20,11 @@ from torchface.io.labels import Photo, box_arguments
 from torchface.io.walk import Source
 from torchface.models.results import Rows
 
-R = TypeVar("R", bound=Rows)
-
 _WORKERS = 4
 """On a CPU, a batch for each core beats sharing out one batch's small operations. More would queue for the GIL."""
 
 
-class Found(NamedTuple, Generic[R]):
+class Found[R: Rows](NamedTuple):
     source: Source
     image: Tensor
     """(1, H, W) uint8 luma, on the model's device. Read the photo again for its colours."""
@@ -40,7 +38,7 @@ class Failed(NamedTuple):
     """Names the file and the cause."""
 
 
-def find_faces(
+def find_faces[R: Rows](
     model: Callable[..., R],
     sources: Iterable[Source],
     device: torch.device,
@@ -67,7 +65,7 @@ def report(result: Failed) -> None:
     tqdm.write(printable(f"Error: {result.error}"), file=sys.stderr)
 
 
-def _run(
+def _run[R: Rows](
     model: Callable[..., R], batch: list[Decoded], device: torch.device, boxes: Mapping[Path, Photo] | None
 ) -> Iterator[Found[R] | Failed]:
     sources, images, given = [], [], []

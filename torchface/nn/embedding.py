@@ -3,15 +3,12 @@
 import copy
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torchface.nn.precision import no_autocast
-
-Net = TypeVar("Net", bound=nn.Module)
 
 
 class Block(nn.Conv2d):
@@ -70,7 +67,7 @@ def add_norms(net: nn.Module) -> None:
 
 
 @torch.no_grad()
-def fold_norms(net: Net) -> Net:
+def fold_norms[Net: nn.Module](net: Net) -> Net:
     """A copy of `net` in eval mode, with each norm and skip connection folded into its convolution."""
     net = copy.deepcopy(net).eval()
     for block in [module for module in net.modules() if isinstance(module, Block)]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -22,8 +22,6 @@ MAX_OBJECTS = 10_000
 MAX_POINTS = 2_000
 """Of one object."""
 MAX_COORDINATE = 1e6
-
-T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -85,7 +83,7 @@ def parse_json(text: str | bytes) -> Any:
         raise InputError(f"not valid JSON: {error}") from None
 
 
-def expect(value: Any, kind: type[T], what: str) -> T:
+def expect[T](value: Any, kind: type[T], what: str) -> T:
     if not isinstance(value, kind):
         wanted = {"dict": "an object", "list": "a list", "str": "text"}[kind.__name__]
         raise InputError(f"{what} is missing" if value is None else f"{what} must be {wanted}, not {value!r:.40}")
