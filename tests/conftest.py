@@ -1,3 +1,5 @@
+import atexit
+import gc
 import os
 from importlib.resources import files
 from pathlib import Path
@@ -11,6 +13,7 @@ settings.load_profile("torchface")
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"  # notebooks and commands too: threads that share a core with a worker crawl
 torch.backends.cudnn.allow_tf32 = False  # so that float32 on a GPU is what it is on a CPU
+atexit.register(gc.unfreeze)  # commands run in this process, and Triton reports what they freeze as leaks
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 

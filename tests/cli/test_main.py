@@ -24,3 +24,8 @@ def test_a_message_stays_one_line_whatever_the_file_name():
 def test_the_library_loads_no_command_line_library():
     code = "import sys, torchface, torchface.io.labels; sys.exit('click' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_command_that_imports_torchvision_ends_quietly():
+    done = subprocess.run([sys.executable, "-m", "torchface", "evaluate", "--help"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -23,6 +23,9 @@ class _Commands(click.Group):
         return getattr(import_module(f"torchface.cli.{cmd_name}"), cmd_name) if cmd_name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Else each full collection, and the one at exit, walks all that importing torch made. It comes before the
+        # command's own imports: Triton, which torchvision loads, reports its frozen objects as leaks at exit.
+        gc.freeze()
         try:
             return super().invoke(ctx)
         except InputError as error:
@@ -44,7 +47,6 @@ def printable(text: str) -> str:
 @click.pass_context
 def main(ctx: click.Context) -> None:
     """Faces, landmarks and contours in photos and video."""
-    gc.freeze()  # Else each full collection, and the one at exit, walks all that importing torch made.
     # Pillow's process-wide default would refuse a 200-megapixel phone's photos. Ours is checked in its place.
     before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
     ctx.call_on_close(lambda: setattr(Image, "MAX_IMAGE_PIXELS", before))
