@@ -56,7 +56,7 @@ min_face_option = click.option(
 
 
 def load_model(model: str, min_face: float | None, device: torch.device) -> Landmarker:
-    """The landmarker that `--model`, `--min-face` and `--device` ask for. A GPU gives the CPU's points."""
+    """The landmarker that `--model`, `--min-face` and `--device` ask for. A GPU works in full float32."""
     if device.type == "cuda":
         torch.backends.cudnn.allow_tf32 = False
-    return Landmarker.pretrained(model, min_face=min_face, cuda_graphs=True).to(device)
+    return Landmarker.pretrained(model, min_face=min_face).to(device)

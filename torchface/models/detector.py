@@ -60,7 +60,7 @@ class Detector(nn.Module):
             Doubling it makes the search four times smaller.
         threshold: the least score of a face; by default the checkpoint's.
         value_range: black and white in float images.
-        cuda_graphs: on a GPU, record the work for sizes that recur and replay it, which is far faster for few photos.
+        cuda_graphs: on a GPU, record the work for sizes that recur and replay it, to save launching kernels.
 
     >>> import torchface
     >>> Detector.pretrained()(torchface.read_image(torchface.SAMPLE)).boxes.shape
