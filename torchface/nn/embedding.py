@@ -21,19 +21,13 @@ class Block(nn.Conv2d):
         self.skip = inputs == outputs and stride == 1
 
     def forward(self, x: Tensor) -> Tensor:
-        weight, bias = self.weight, self.bias
-        stride, padding = self.stride[0], (self.kernel_size[0] - self.stride[0] + 1) // 2
-        if x.is_cuda and torch.is_autocast_enabled("cuda") and weight.dtype != torch.float64:
-            dtype = torch.get_autocast_dtype("cuda")  # Autocast knows nothing of the fused convolution.
-            x, weight, bias = x.to(dtype), weight.to(dtype), bias if bias is None else bias.to(dtype)
-        if x.is_cuda and self.in_channels == 1 and self.kernel_size[0] == 2 * stride:
-            x, weight, stride, padding = *as_cells(x, weight, stride, padding), 1, 0
+        if x.is_cuda and self.in_channels == 1 and self.kernel_size[0] == 2 * self.stride[0]:
+            y = F.conv2d(*as_cells(x, self.weight, self.stride[0], int(self.padding[0])), self.bias)
+        else:
+            y = super().forward(x)
         if self.norm is not None:
-            y = self.norm(F.conv2d(x, weight, None, stride, padding))
-            return (y + x if self.skip else y).relu_()
-        if _fusable(x, weight, bias):
-            return torch.cudnn_convolution_relu(x, weight, bias, (stride,) * 2, (padding,) * 2, (1, 1), 1)
-        return F.conv2d(x, weight, bias, stride, padding).relu_()
+            y = self.norm(y) + x if self.skip else self.norm(y)
+        return y.relu_()
 
 
 def as_cells(grey: Tensor, weight: Tensor, stride: int, padding: int) -> tuple[Tensor, Tensor]:
@@ -48,14 +42,6 @@ def as_cells(grey: Tensor, weight: Tensor, stride: int, padding: int) -> tuple[T
 
     below, right = (padding - (side + 2 * padding) % stride for side in grey.shape[2:])
     return cells(F.pad(grey, (padding, right, padding, below))), cells(weight)
-
-
-def _fusable(x: Tensor, *weights: Tensor | None) -> bool:
-    """Whether cuDNN can add the bias and the ReLU as it convolves, which takes half the time but has no gradient."""
-    if not x.is_cuda or torch.compiler.is_compiling() or torch.version.hip or not torch.backends.cudnn.enabled:
-        return False
-    learning = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (x, *weights))
-    return not learning and x.dtype in (torch.float16, torch.float32)
 
 
 def add_norms(net: nn.Module) -> None:
