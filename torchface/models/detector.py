@@ -32,7 +32,7 @@ from torchface.models.settings import DetectorSettings, reading_settings
 from torchface.models.verifier import PLAUSIBLE, Verifier
 from torchface.nn.embedding import Embedding
 from torchface.nn.glvq import GLVQ, glvq_confidence
-from torchface.nn.parts import cat, groups, in_parts, merged, most
+from torchface.nn.parts import cat, groups, in_parts, least, merged, most
 from torchface.nn.peaks import local_maxima, window
 from torchface.nn.precision import no_autocast, widen
 from torchface.nn.pyramid import SCALE_PIXELS, Pyramid
@@ -190,8 +190,8 @@ class Detector(nn.Module):
         """The best candidates `(B, count, 7)` of `(B, 1, H, W)`, in pixels from its corner."""
         _, logits, features = self.dense(grey)
         values, places = local_maxima(logits[:, None], count)
-        least = math.log((self.threshold + 1e-9) / (1 - self.threshold + 1e-9))
-        _, faintest, _ = sorted([FAINTEST, least, PLAUSIBLE])
+        needed = math.log(most(self.threshold, 1e-9) / most(1 - self.threshold, 1e-9))
+        faintest = most(FAINTEST, least(needed, PLAUSIBLE))
         if on_host(values) and count == MAX_FACES and (values[:, -1] > 0).any():
             raise InputError(f"an image has over {MAX_FACES:,} faces: raise min_face, or cut it into tiles")
         if on_host(values):  # most of the budget is too faint, and the host can see that for free

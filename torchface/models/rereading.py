@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torchface.nn.affine import helmert_matrix, scale_of
+from torchface.nn.parts import most
 
 CLOSER = 0.95
 """The second frame is this share of the usual size. Another scale makes other mistakes, and a closer one fewer."""
@@ -21,7 +22,7 @@ class Reading(NamedTuple):
 
 def urgency(confidence: Tensor, reread: float) -> Tensor:
     """`(N,)` in 0..1: how much a second reading counts. It fades in below `reread`, so that no point jumps there."""
-    return ((reread - confidence.mean(1)) / ((1 - reread) / 3 or 1e-6)).clamp(0, 1)
+    return ((reread - confidence.mean(1)) / most((1 - reread) / 3, 1e-6)).clamp(0, 1)
 
 
 def stood_upright(frames: Tensor) -> Tensor:

@@ -15,12 +15,19 @@ _GPU_FACTOR = 256
 
 
 def least(a: Any, b: Any) -> Any:
-    """`min` that does not fix the sizes of an exported graph. PyTorch 2.11 cannot compile `sym_min` of plain ints."""
+    """`min` for traced code. It does not fix the sizes of an exported graph.
+
+    PyTorch 2.11 cannot compile `sym_min` of plain ints, and 2.16 cannot export `min` of a setting inside `torch.cond`.
+    """
+    if isinstance(a, float) or isinstance(b, float):
+        return b if b < a else a
     return min(a, b) if isinstance(a, int) and isinstance(b, int) else torch.sym_min(a, b)
 
 
 def most(a: Any, b: Any) -> Any:
     """`max`, as `least` is `min`."""
+    if isinstance(a, float) or isinstance(b, float):
+        return b if b > a else a
     return max(a, b) if isinstance(a, int) and isinstance(b, int) else torch.sym_max(a, b)
 
 

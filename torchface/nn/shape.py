@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torchface.errors import InputError, check_shape
 from torchface.nn.affine import fit_box, invert, transform
 from torchface.nn.helmert import HelmertLMedS, fit_helmert
+from torchface.nn.parts import most
 from torchface.nn.precision import no_autocast, widen
 
 
@@ -89,7 +90,7 @@ class ShapeModel(nn.Module):
             local = transform(matrix, candidates.flatten(1, 2)).reshape(candidates.shape)
             shape, rigid = mean, torch.linalg.vector_norm(_pick(local.detach(), choice) - mean, dim=2)
             # Unsure points have no vote in the rigid fit, but the bend needs them: one side's may all be unsure.
-            fits = (fits | ~usable) & (rigid < (self.reach if self.reach > self.tolerance else self.tolerance))
+            fits = (fits | ~usable) & (rigid < most(float(self.reach), self.tolerance))
             for tolerance in (2 * self.tolerance, self.tolerance):  # the first fit may still hold an outlier
                 shape = _bend(shape, _pick(local, choice), score * fits, basis)
                 residuals = torch.linalg.vector_norm((local - shape[:, :, None]).detach(), dim=3)
